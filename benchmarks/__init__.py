@@ -1,0 +1,1 @@
+"""Times texelnet beside its peers: `python -m benchmarks`. See docs/performance.md."""

@@ -1,0 +1,11 @@
+// One thread for each texel. All the work is in the generated function:
+//     void store(int texel)
+
+layout(local_size_x = THREADS) in;
+
+#include "generated"
+
+void main() {
+    int texel = group_number() * THREADS + int(gl_LocalInvocationIndex);
+    if (texel < TEXELS) store(texel);
+}

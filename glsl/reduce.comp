@@ -1,0 +1,62 @@
+// Sums, or means and variances, of ITEMS items for each of TEXELS output texels.
+//
+// A team of threads takes one output texel or, when there are many items, one of its PARTS.
+//
+// Generated, for sums:
+//     VALUE load_value(int texel, int item)
+//     void store(int texel, int part, VALUE value)
+// and for moments, where an item may stand for many samples:
+//     vec4 load_mean(int texel, int item), and load_variance and load_count alike
+//     void store(int texel, int part, vec4 mean, vec4 variance, vec4 count)
+
+layout(local_size_x = THREADS) in;
+
+#include "generated"
+
+#if MOMENTS
+#include "lib/moments.glsl"
+#define State Moments
+#define NOTHING NO_SAMPLES
+#define SWIZZLED(state, order) Moments(state.mean.order, state.squares.order, state.count)
+
+State load_state(int texel, int item) {
+    float count = load_count(texel, item).x;
+    return Moments(load_mean(texel, item), load_variance(texel, item) * count, count);
+}
+void store_state(int texel, int part, State state) {
+    store(texel, part, state.mean, variance_of(state), vec4(state.count));
+}
+#else
+#define State VALUE
+#define NOTHING VALUE(0)
+#define SWIZZLED(state, order) state.order
+
+State merge(State a, State b) { return a + b; }
+State load_state(int texel, int item) { return load_value(texel, item); }
+void store_state(int texel, int part, State state) { store(texel, part, divide(state, VALUE(DIVISOR))); }
+#endif
+
+#if TEAM > 1
+#include "lib/team.glsl"
+#endif
+
+#define SHARE ((ITEMS + PARTS - 1) / PARTS)
+
+void main() {
+    int thread = int(gl_LocalInvocationIndex), member = remainder(thread, TEAM);
+    int texel = group_number() * (THREADS / TEAM) + quotient(thread, TEAM);
+    int part = take_digit(texel, PARTS);
+
+    State state = NOTHING;
+    if (texel < TEXELS)
+        for (int item = part * SHARE + member; item < min((part + 1) * SHARE, ITEMS); item += TEAM)
+            state = merge(state, load_state(texel, item));
+#if TEAM > 1
+    state = merge_team(state);
+#endif
+#if ACROSS_LANES
+    state = merge(state, SWIZZLED(state, yxwz));
+    state = merge(state, SWIZZLED(state, zwxy));
+#endif
+    if (texel < TEXELS && member == 0) store_state(texel, part, state);
+}

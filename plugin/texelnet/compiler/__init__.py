@@ -1,0 +1,1 @@
+"""The graph and its analyses. Plain data: nothing here knows ONNX or OpenGL."""

@@ -1,0 +1,182 @@
+"""Convolutions of any rank and kind, rewritten into the one two-dimensional form that has a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from .graph import Constant, Map, Operation, Select, Value, View, full, view
+from .index import Index, at, axes_of, clamp, unflatten
+from .movement import narrow, pad_axis, remap, reshape, transpose
+from .reduction import total
+from .tiling import Array, ceil_div
+
+# The kernel keeps a tile's input and weights in shared memory, which bounds the windows it takes.
+_MOST_TAPS, _MOST_SPAN, _MOST_STRIDE = 11, 17, 4
+_MOST_TERMS = 8192  # in one sum; a longer one would pass Mesa's cap on loop iterations
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a filter moves along one axis.
+
+    With several `phases`, each input position yields that many outputs from filters of their own,
+    and the window of phase `p` starts `(p + shift) // phases` further on.
+    """
+
+    taps: int
+    stride: int = 1
+    dilation: int = 1
+    phases: int = 1
+    shift: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1 + (self.phases - 1 + self.shift) // self.phases
+
+    def outputs(self, size: int) -> int:
+        return (size - self.span) // self.stride + 1
+
+
+class Convolution(Operation):
+    """An unpadded NCHW convolution.
+
+    Weights are (phase, output, input, y, x). With several groups, each has a multiple of four outputs.
+    """
+
+    channel_axis = 1
+
+    def __init__(
+        self, x: Value, weights: Value, groups: int, windows: Sequence[Window], size: Sequence[int]
+    ) -> None:
+        super().__init__([x, weights], (x.shape[0], weights.shape[1], *size), [x.dtype])
+        self.groups, self.windows = groups, tuple(windows)
+
+
+def convolve(x: Value, weights: Value, windows: Sequence[Window], groups: int) -> Value:
+    """Filter (batch, channel, *space), already padded, with weights (output, input of the group, *taps)."""
+    batch, outputs = x.shape[0], weights.shape[0]
+    size = [window.outputs(length) for window, length in zip(windows, x.shape[2:], strict=True)]
+    if not x.size or not weights.size:
+        return full((batch, outputs, *size), 0, x.dtype)
+    if groups > 1 and weights.shape[1] == 1:
+        return _depthwise(x, weights, windows, size)
+    windows = list(windows)
+    for axis, window in enumerate(windows):
+        too_wide = window.taps > _MOST_TAPS or window.span > _MOST_SPAN or window.stride > _MOST_STRIDE
+        if too_wide or axis < len(windows) - 2 or window.stride > window.span:
+            x, weights = _unfold(x, weights, groups, axis + 2, window)
+            windows[axis] = Window(1)
+    # What is left is two-dimensional: a line gains a height, and a volume's depth joins the batch.
+    depth = size[:-2]
+    x = transpose(x, [0, *range(2, 2 + len(depth)), 1, *range(2 + len(depth), x.rank)])
+    x = reshape(x, (batch * math.prod(depth), x.shape[1 + len(depth)], *(1, *x.shape[2 + len(depth) :])[-2:]))
+    windows = [Window(1), *windows][-2:]
+    weights = reshape(weights, (*weights.shape[:2], *(window.taps for window in windows)))
+    y = reshape(_planar(x, weights, windows, groups), (batch, *depth, outputs, *size[-2:]))
+    return transpose(y, [0, 1 + len(depth), *range(1, 1 + len(depth)), *range(2 + len(depth), y.rank)])
+
+
+def _depthwise(x: Value, weights: Value, windows: Sequence[Window], size: list[int]) -> Value:
+    """With one input a filter there is nothing to share between threads: it is a sum over a view."""
+    shape = (x.shape[0], weights.shape[0], *size, *weights.shape[2:])
+    batch, channel, *rest = axes_of(shape)
+    places, taps = rest[: len(size)], rest[len(size) :]
+    reach = [i * w.stride + tap * w.dilation for i, tap, w in zip(places, taps, windows, strict=True)]
+    samples = view(x, shape, [batch, channel // (weights.shape[0] // x.shape[1]), *reach])
+    products = samples * reshape(weights, (weights.shape[0], *(1,) * len(size), *weights.shape[2:]))
+    return reshape(total(products, range(x.rank, len(shape)), precise=False), shape[: x.rank])
+
+
+def _unfold(x: Value, weights: Value, groups: int, axis: int, window: Window) -> tuple[Value, Value]:
+    """Turn the taps along one axis into input channels."""
+    inputs = weights.shape[1]
+    shape = list(x.shape)
+    shape[1], shape[axis] = shape[1] * window.taps, window.outputs(shape[axis])
+    index = list(axes_of(shape))
+    group, tap, channel = unflatten(index[1], (groups, window.taps, inputs))
+    index[1], index[axis] = group * inputs + channel, index[axis] * window.stride + tap * window.dilation
+    filters = list(weights.shape)
+    filters[1], filters[axis] = inputs * window.taps, 1
+    taps_first = transpose(weights, [0, axis, *(other for other in range(1, x.rank) if other != axis)])
+    return view(x, shape, index), reshape(taps_first, filters)
+
+
+def _planar(x: Value, weights: Value, windows: list[Window], groups: int) -> Value:
+    outputs, inputs, *taps = weights.shape
+    each = outputs // groups
+    if groups > 1 and each % 4:
+        whole = ceil_div(each, 4) * 4
+        grouped = pad_axis(reshape(weights, (groups, each, inputs, *taps)), 1, whole)
+        y = _planar(x, reshape(grouped, (groups * whole, inputs, *taps)), windows, groups)
+        return remap(y, 1, outputs, lambda channel: channel // each * whole + channel % each)
+    most = _MOST_TERMS // math.prod(taps) // 4 * 4
+    if inputs > most:
+        by_group = reshape(x, (x.shape[0], groups, inputs, *x.shape[2:]))
+        parts = []
+        for start in range(0, inputs, most):
+            span = range(start, min(start + most, inputs))
+            part = reshape(narrow(by_group, 2, span), (x.shape[0], groups * len(span), *x.shape[2:]))
+            parts.append(_planar(part, narrow(weights, 1, span), windows, groups))
+        return reduce(Value.__add__, parts)
+    size = [window.outputs(length) for window, length in zip(windows, x.shape[2:], strict=True)]
+    weights = reshape(weights, (1, *weights.shape))
+    for axis in (2, 3):
+        if isinstance(weights, Constant):
+            x, weights, windows[axis - 2] = _undo_upsampling(x, weights, axis, windows[axis - 2])
+    return Convolution(x, weights, groups, windows, size).results[0]
+
+
+def _undo_upsampling(x: Value, weights: Constant, axis: int, window: Window) -> tuple[Value, Value, Window]:
+    """Where `x` repeats each sample along an axis, add up the taps that would meet the same one.
+
+    After nearest ×2, a 3×3 filter becomes four 2×2 filters on the small image: 4/9 of the work.
+    """
+    length = x.shape[axis]
+    origins = _origins(x, axis, depth=8)
+    for factor, shift in ((factor, shift) for factor in (4, 3, 2) for shift in range(factor)):
+        run = (np.arange(length) + shift) // factor
+        repeats = np.all((origins[1:] == origins[:-1]) | (run[1:] != run[:-1]))
+        if repeats and window.stride == window.dilation == 1 and window.taps > 1 and length > 2 * factor:
+            merged = [(np.arange(window.taps) + (phase + shift) % factor) // factor for phase in range(factor)]
+            taps = int(np.max(merged)) + 1
+            merge = np.eye(taps)[np.array(merged)]  # (phase, old tap, new tap)
+            array = np.einsum("qoiyx,pyt->qpoitx" if axis == 2 else "qoiyx,pxt->qpoiyt", weights.array, merge)
+            window = replace(window, taps=taps, phases=factor, shift=shift)
+            size = ceil_div(length - weights.shape[axis + 1] + 1, factor) + window.span - 1
+            small = remap(x, axis, size, lambda i, f=factor, s=shift: clamp(i * f + f - 1 - s, length))  # type: ignore[misc]
+            return small, Constant(array.reshape(-1, *array.shape[2:]), weights.dtype), window
+    return x, weights, window
+
+
+def _origins(x: Value, axis: int, depth: int) -> Array:
+    """A label for each position along an axis. Positions with equal labels surely hold equal data."""
+    positions = np.arange(x.shape[axis])
+    name = list(at(x.shape))[axis]
+
+    def along(indices: Sequence[Index]) -> dict[int, Array] | None:
+        moving = {place: index for place, index in enumerate(indices) if name in index.names}
+        if any(index.names != {name} for index in moving.values()):
+            return None
+        return {place: index.evaluate({name: positions}) for place, index in moving.items()}
+
+    labels = [np.zeros_like(positions)]
+    if isinstance(x, Constant) and not x.array.strides[axis]:
+        pass
+    elif depth and isinstance(x, View) and (reads := along(x.index)) is not None:
+        labels += [_origins(x.source, place, depth - 1).take(read, mode="clip") for place, read in reads.items()]
+    elif depth and isinstance(x, Select) and (tests := along(x.tests)) is not None:
+        labels += [test >= 0 for test in tests.values()]
+        labels += [_origins(operand, axis, depth - 1) for operand in x.operands]
+    elif depth and isinstance(x, Map):
+        for operand in set(x.operands):
+            place = axis - x.rank + operand.rank
+            if place >= 0 and operand.shape[place] > 1:
+                labels.append(_origins(operand, place, depth - 1))
+    else:
+        return positions
+    return reduce(lambda a, b: np.unique(a * len(positions) + b, return_inverse=True)[1], labels)

@@ -1,0 +1,275 @@
+"""The graph: immutable values that know their operands, built through constant-folding constructors.
+
+Maps, views, gathers and selects are pointwise, and can be computed inside whichever kernel wants them. An
+`Operation` needs a kernel of its own.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .functions import FUNCTIONS
+from .index import Coordinates, Index, Variable, as_index, at, axes_of, flatten
+from .tiling import Array, DType, Shape, Storage
+
+_serials = itertools.count()
+_MOST_COMPOSED_CALLS = 12  # beyond this, merging two views would only make their index grow
+
+
+class Value:
+    __array_ufunc__ = None  # so that `array * value` is ours to answer
+
+    def __init__(self, shape: Iterable[int], dtype: DTypeLike, operands: Iterable[Value] = ()) -> None:
+        self.shape: Shape = tuple(map(int, shape))
+        self.dtype: DType = np.dtype(dtype)
+        self.operands = tuple(operands)
+        self.size = math.prod(self.shape)
+        self.rank = len(self.shape)
+        self.serial = next(_serials)  # operands are always older
+
+    def __add__(self, other: Operand) -> Value:
+        return apply("add", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return apply("subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return apply("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return apply("multiply", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return apply("divide", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return apply("divide", other, self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return apply("less", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return apply("less", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Operand = Value | float
+
+
+class Constant(Value):
+    def __init__(self, array: ArrayLike, dtype: DTypeLike | None = None) -> None:
+        self.array: Array = np.asarray(array, dtype)
+        super().__init__(self.array.shape, self.array.dtype)
+
+    @property
+    def distinct(self) -> Array:
+        """The array without the copies that broadcasting made."""
+        return self.array[(..., *(slice(None if stride else 1) for stride in self.array.strides))]
+
+
+class Input(Value):
+    """A texture that the caller binds to `key` at each run."""
+
+    def __init__(self, key: Hashable, storage: Storage, dtype: DTypeLike) -> None:
+        super().__init__(storage.tiling.shape, dtype)
+        self.key, self.storage = key, storage
+
+
+class Uniform(Value):
+    """Four floats that the caller binds to `key` at each run."""
+
+    def __init__(self, key: Hashable) -> None:
+        super().__init__((4,), np.float32)
+        self.key = key
+
+
+class Map(Value):
+    """A function from `FUNCTIONS` of operands that broadcast."""
+
+    def __init__(self, function: str, shape: Shape, dtype: DTypeLike, operands: Iterable[Value]) -> None:
+        super().__init__(shape, dtype, operands)
+        self.function = function
+
+
+class View(Value):
+    """Element `i` is the source's element `index(i)`, with `i` spelled in `axes_of(shape)`."""
+
+    def __init__(self, source: Value, shape: Iterable[int], index: Coordinates) -> None:
+        super().__init__(shape, source.dtype, [source])
+        self.source, self.index = source, index
+
+
+class Gather(Value):
+    """A view whose index along `axis` is data: the element of `positions`, broadcast, at the same place.
+
+    Positions are clamped to the axis, so no position reads outside the source.
+    """
+
+    def __init__(self, source: Value, shape: Shape, index: Coordinates, axis: int, positions: Value) -> None:
+        super().__init__(shape, source.dtype, [source, positions])
+        self.source, self.index, self.axis, self.positions = source, index, axis, positions
+
+
+class Select(Value):
+    """The first operand where no index of `tests` is negative, else the second."""
+
+    def __init__(self, tests: Coordinates, inside: Value, outside: Value) -> None:
+        super().__init__(inside.shape, inside.dtype, [inside, outside])
+        self.tests = tests
+
+
+class Operation:
+    """Work for one kernel. All its results have one shape."""
+
+    channel_axis: int | None = None
+    """The axis that the kernel packs into texels, unless it is free to choose."""
+    precise = False
+    """Whether the results are statistics, which stay 32-bit in any precision."""
+
+    def __init__(self, inputs: Iterable[Value], shape: Iterable[int], dtypes: Iterable[DTypeLike]) -> None:
+        self.inputs, self.shape = tuple(inputs), tuple(shape)
+        self.results = tuple(Result(self, dtype) for dtype in dtypes)
+
+
+class Result(Value):
+    def __init__(self, operation: Operation, dtype: DTypeLike) -> None:
+        super().__init__(operation.shape, dtype, operation.inputs)
+        self.operation = operation
+
+
+Pointwise = Map | View | Gather | Select
+
+
+def ancestry(values: Iterable[Value]) -> list[Value]:
+    """The values and all that they are computed from, operands first."""
+    seen, pending = set(), list(values)
+    while pending:
+        value = pending.pop()
+        if value not in seen:
+            seen.add(value)
+            pending += value.operands
+    return sorted(seen, key=lambda value: value.serial)
+
+
+def full(shape: Iterable[int], fill: ArrayLike, dtype: DTypeLike) -> Constant:
+    return Constant(np.broadcast_to(np.asarray(fill, dtype), tuple(shape)))
+
+
+def apply(function: str, *operands: Operand, dtype: DTypeLike | None = None) -> Value:
+    """An elementwise function. Python numbers take the dtype of the last value among the operands."""
+    common = [operand.dtype for operand in operands if isinstance(operand, Value)][-1]
+    literal = np.promote_types(common, np.float32) if common.kind == "f" else common
+    values = [operand if isinstance(operand, Value) else Constant(operand, literal) for operand in operands]
+    dtype = np.dtype(dtype or (bool if FUNCTIONS[function].compares else common))
+    shape = np.broadcast_shapes(*(value.shape for value in values))
+    if 0 in shape:
+        return full(shape, 0, dtype)
+    arrays = [value.array for value in values if isinstance(value, Constant)]
+    if len(arrays) == len(values):
+        with np.errstate(all="ignore"):
+            return Constant(np.asarray(FUNCTIONS[function].numpy(*arrays)).astype(dtype))
+    # Compute on the near side of a transpose: there the map can join the kernel that made its operand,
+    # and the transpose often cancels against the next one.
+    for value in values:
+        if isinstance(value, View) and value.shape == shape and (places := rearrangement(value)) is not None:
+            moved = [_move_back(operand, value, places) for operand in values]
+            return view(Map(function, value.source.shape, dtype, moved), shape, value.index)
+    return Map(function, shape, dtype, values)
+
+
+def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+    return apply("where", condition, chosen, otherwise)
+
+
+def clip(x: Value, low: Operand, high: Operand) -> Value:
+    """NaN stays NaN, which GLSL's `clamp` does not promise."""
+    x = where(x < low, low, x)
+    return where(x > high, high, x)
+
+
+def cast(x: Value, dtype: DTypeLike) -> Value:
+    return x if x.dtype == dtype else apply("copy", x, dtype=dtype)
+
+
+def view(source: Value, shape: Iterable[int], index: Iterable[Index | int]) -> Value:
+    shape, coordinates = tuple(shape), tuple(map(as_index, index))
+    if 0 in shape or not source.size:
+        return full(shape, 0, source.dtype)
+    if isinstance(source, Constant):
+        return Constant(_take(source.array, shape, coordinates))
+    if isinstance(source, View):
+        composed = tuple(inner.substitute(at(coordinates)) for inner in source.index)
+        if sum(coordinate.calls for coordinate in composed) <= _MOST_COMPOSED_CALLS:
+            source, coordinates = source.source, composed
+    if shape == source.shape and coordinates == axes_of(shape):
+        return source
+    return View(source, shape, coordinates)
+
+
+def gather(source: Value, shape: Iterable[int], index: Iterable[Index | int], axis: int, positions: Value) -> Value:
+    shape, coordinates = tuple(shape), tuple(map(as_index, index))
+    if 0 in shape or not source.size:
+        return full(shape, 0, source.dtype)
+    if isinstance(source, Constant) and isinstance(positions, Constant):
+        picks = [coordinate.evaluate(at(np.indices(shape, sparse=True))) for coordinate in coordinates]
+        picks[axis] = positions.array.clip(0, source.shape[axis] - 1)
+        return Constant(np.broadcast_to(source.array[tuple(picks)], shape))
+    return Gather(source, shape, coordinates, axis, positions)
+
+
+def select(tests: Iterable[Index], inside: Value, outside: Value) -> Value:
+    open_tests = tuple(test for test in tests if test.low < 0)
+    if not open_tests or not inside.size:
+        return inside
+    if any(test.high < 0 for test in open_tests):
+        return outside
+    if isinstance(inside, Constant) and isinstance(outside, Constant):
+        grid = at(np.indices(inside.shape, sparse=True))
+        passed = np.all(np.broadcast_arrays(*(test.evaluate(grid) >= 0 for test in open_tests)), axis=0)
+        return Constant(np.where(passed, inside.array, outside.array))
+    return Select(open_tests, inside, outside)
+
+
+def broadcast_index(coordinates: Sequence[Index], shape: Shape) -> Coordinates:
+    """Where an operand of this shape is read for the result's element at `coordinates`."""
+    trailing = coordinates[len(coordinates) - len(shape) :]
+    return tuple(as_index(0) if size == 1 else index for index, size in zip(trailing, shape, strict=True))
+
+
+def rearrangement(value: View) -> dict[int, int] | None:
+    """For a view that only permutes axes or adds and drops unit ones: source axis to view axis."""
+    axes = {axis: position for position, axis in enumerate(axes_of(value.shape)) if axis.names}
+    long_axes = [axis for axis, size in enumerate(value.source.shape) if size > 1]
+    places = {axis: axes[value.index[axis]] for axis in long_axes if value.index[axis] in axes}
+    whole = all(value.source.shape[axis] == value.shape[place] for axis, place in places.items())
+    return places if whole and len(set(places.values())) == len(long_axes) == len(axes) else None
+
+
+def _move_back(operand: Value, moved: View, places: dict[int, int]) -> Value:
+    """An operand that broadcasts against `moved`, as one that broadcasts against its source."""
+    sizes = (1,) * (moved.rank - operand.rank) + operand.shape
+    shape = [sizes[places[axis]] if axis in places else 1 for axis in range(moved.source.rank)]
+    index = [as_index(0)] * moved.rank
+    for axis, place in places.items():
+        index[place] = axes_of(shape)[axis]
+    return view(operand, shape, index[moved.rank - operand.rank :])
+
+
+def _take(array: Array, shape: Shape, index: Coordinates) -> Array:
+    """A view of a constant. Where strides can express it, nothing is copied."""
+    flat = flatten(index, array.shape)
+    strided = all(isinstance(atom, Variable) for atom in flat.terms)
+    if strided and flat.low >= 0 and flat.high < array.size:
+        steps = {atom.name: step for atom, step in flat.terms.items() if isinstance(atom, Variable)}
+        strides = [steps.get(name, 0) * array.itemsize for name in at(shape)]
+        return np.lib.stride_tricks.as_strided(array.ravel()[flat.offset :], shape, strides, writeable=False)
+    positions: Any = flat.evaluate(at(np.indices(shape, sparse=True)))
+    return np.broadcast_to(array.take(positions, mode="clip"), shape)

@@ -1,0 +1,63 @@
+"""Textures shared between tensors by lifetime, and the barriers that sharing and data flow need."""
+
+from __future__ import annotations
+
+from bisect import bisect, insort
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from .graph import Value
+from .tiling import DType, Storage
+
+Span = tuple[int, int]
+
+
+@dataclass(eq=False)
+class Slot:
+    """One texture of the pool. A smaller tensor uses its corner."""
+
+    lane: DType
+    width: int
+    height: int
+    busy: list[Span] = field(default_factory=list)
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * self.height * 4 * self.lane.itemsize
+
+    def is_free(self, span: Span) -> bool:
+        place = bisect(self.busy, span)
+        return all(end < span[0] or start > span[1] for start, end in self.busy[max(place - 1, 0) : place + 1])
+
+    def growth(self, width: int, height: int) -> int:
+        return max(self.width, width) * max(self.height, height) - self.width * self.height
+
+
+def assign_slots(lifetimes: Mapping[Value, Span], storages: Mapping[Value, Storage]) -> dict[Value, Slot]:
+    """Largest tensor first, each into the free texture that it enlarges least."""
+    slots: list[Slot] = []
+    assigned = {}
+    for value in sorted(lifetimes, key=lambda value: -storages[value].nbytes):
+        lane, (width, height) = storages[value].lane, storages[value].tiling.size
+        free = [slot for slot in slots if slot.lane == lane and slot.is_free(lifetimes[value])]
+        slot = min(free, key=lambda slot: (slot.growth(width, height), slot.nbytes), default=None)
+        if slot is None or slot.growth(width, height) >= width * height:
+            slots.append(slot := Slot(lane, width, height))
+        slot.width, slot.height = max(slot.width, width), max(slot.height, height)
+        insort(slot.busy, lifetimes[value])
+        assigned[value] = slot
+    return assigned
+
+
+def place_barriers(accesses: Iterable[tuple[set[Hashable], set[Hashable]]]) -> list[bool]:
+    """For each pair of reads and writes, whether it must wait for those since the last barrier."""
+    barriers = []
+    read: set[Hashable] = set()
+    written: set[Hashable] = set()
+    for reads, writes in accesses:
+        barriers.append(not (written.isdisjoint(reads | writes) and read.isdisjoint(writes)))
+        if barriers[-1]:
+            read, written = set(), set()
+        read |= reads
+        written |= writes
+    return barriers

@@ -1,0 +1,106 @@
+"""Sums and statistics over axes, and the recognition of a variance however it is spelled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from .graph import Constant, Map, Operation, Result, Value, View, rearrangement, view
+from .tiling import Shape
+
+
+def reduced_shape(shape: Shape, axes: Iterable[int]) -> Shape:
+    axes = set(axes)
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+class Sum(Operation):
+    def __init__(self, x: Value, axes: Shape, precise: bool) -> None:
+        super().__init__([x], reduced_shape(x.shape, axes), [x.dtype])
+        self.axes, self.precise = axes, precise
+
+
+class Moments(Operation):
+    """The mean and the variance, in one pass."""
+
+    precise = True
+
+    def __init__(self, x: Value, axes: Shape) -> None:
+        super().__init__([x], reduced_shape(x.shape, axes), [x.dtype] * 2)
+        self.axes = axes
+
+
+def total(x: Value, axes: Iterable[int], *, precise: bool = True) -> Value:
+    """The sum over axes, which stay with size 1."""
+
+    def build(x: Value, axes: Shape) -> list[Value]:
+        if isinstance(x, Constant):
+            wide = np.float64 if x.dtype.kind == "f" else x.dtype
+            return [Constant(x.array.sum(axes, wide, keepdims=True), x.dtype)]
+        return [*Sum(x, axes, precise).results] if axes else [x]
+
+    return _reduce(build, x, axes)[0]
+
+
+def moments(x: Value, axes: Iterable[int]) -> list[Value]:
+    """The mean and the variance over axes, which stay with size 1."""
+
+    def build(x: Value, axes: Shape) -> list[Value]:
+        if isinstance(x, Constant):
+            count = math.prod(x.shape[axis] for axis in axes)
+            with np.errstate(all="ignore"):
+                center = x.array.sum(axes, np.float64, keepdims=True) / count
+                spread = np.square(x.array - center).sum(axes, keepdims=True) / count
+            return [Constant(center, x.dtype), Constant(spread, x.dtype)]
+        return [*Moments(x, axes).results]
+
+    return _reduce(build, x, axes)
+
+
+def mean(x: Value, axes: Iterable[int]) -> Value:
+    """The mean over axes. That of `(y - mean(y))²` is the variance, which the same pass gives."""
+
+    def build(x: Value, axes: Shape) -> list[Value]:
+        deviation = _root_of_square(x)
+        if isinstance(deviation, Map) and deviation.function == "subtract":
+            for y, center in deviation.operands, deviation.operands[::-1]:
+                if (known := _as_mean(center)) and known.inputs == (y,) and known.axes == axes:
+                    return [known.results[1]]
+        return moments(x, axes)[:1]
+
+    return _reduce(build, x, axes)[0]
+
+
+def difference(a: Value, b: Value) -> Value:
+    """`a - b`. Taken literally, `mean(y²) - mean(y)²` would cancel to noise, so it becomes the variance."""
+    result = a - b
+    core = result.source if isinstance(result, View) else result
+    if isinstance(core, Map):
+        squares, plain = _as_mean(core.operands[0]), _as_mean(_root_of_square(core.operands[1]))
+        if squares and plain and squares.axes == plain.axes and _root_of_square(squares.inputs[0]) in plain.inputs:
+            variance = plain.results[1]
+            return view(variance, result.shape, result.index) if isinstance(result, View) else variance
+    return result
+
+
+def _root_of_square(x: Value) -> Value | None:
+    squared = isinstance(x, Map) and x.function == "multiply" and x.operands[0] is x.operands[1]
+    return x.operands[0] if squared else None
+
+
+def _as_mean(x: Value | None) -> Moments | None:
+    if isinstance(x, Result) and isinstance(x.operation, Moments) and x is x.operation.results[0]:
+        return x.operation
+    return None
+
+
+def _reduce(build: Callable[[Value, Shape], list[Value]], x: Value, axes: Iterable[int]) -> list[Value]:
+    """Reduce on the near side of a transpose, where the kernel that made `x` can help."""
+    axes = tuple(sorted(axis for axis in set(axes) if x.shape[axis] != 1))
+    if isinstance(x, View) and (places := rearrangement(x)) is not None:
+        results = build(x.source, tuple(axis for axis, place in places.items() if place in axes))
+        index = [coordinate * (places.get(axis) not in axes) for axis, coordinate in enumerate(x.index)]
+        return [view(result, reduced_shape(x.shape, axes), index) for result in results]
+    return build(x, axes)

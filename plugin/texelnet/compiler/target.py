@@ -1,0 +1,22 @@
+"""What the compiler may assume of the GPU."""
+
+from dataclasses import dataclass
+
+# OpenGL 4.3's guaranteed minimums. Kernels stay within them on every driver, so what is tested on
+# one is what runs on the next.
+SAMPLERS = 16
+IMAGES = 8
+SHARED_BYTES = 32 * 1024
+GROUPS_PER_AXIS = 65_535
+BUFFER_BYTES = 1 << 24
+
+# Mesa 22 silently ends an invocation after 65,535 loop iterations, all loops counted together.
+LOOP_ITERATIONS = 60_000
+
+
+@dataclass(frozen=True)
+class Target:
+    max_texture_size: int = 16_384
+    half_storage: bool = False
+    half_extension: str | None = None
+    """The GLSL extension that gives `f16vec4` arithmetic, when that is to be used."""

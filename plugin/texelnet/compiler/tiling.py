@@ -1,0 +1,195 @@
+"""Where each element of a tensor lives in its texture."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DeviceError, InputError
+from .index import Coordinates, Index, as_index, flatten, unflatten
+
+Shape = tuple[int, ...]
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+MAX_ELEMENTS = 2**31 - 1  # shaders count in 32 bits
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def default_axis(shape: Shape) -> int:
+    """The axis to pack when nothing says which holds the channels."""
+    channels_last = len(shape) == 4 and shape[3] <= 4 < shape[1]
+    return max(len(shape) - 1, 0) if len(shape) < 4 or channels_last else 1
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A tensor as a grid of tiles.
+
+    Four neighbours along `axis` share a texel, and make a slice. Of the other axes, the last two are
+    a tile's height and width and the rest count as the batch. Tile `batch * slices + slice` takes
+    its place in a grid that is `columns` tiles wide. If no grid fits, the tiling is `wrapped`: the
+    same texels, in the same order, simply fill the rows of the texture.
+    """
+
+    shape: Shape
+    axis: int
+    limit: int
+
+    def __post_init__(self) -> None:
+        if self.texels > self.limit**2 or math.prod(self.shape) > MAX_ELEMENTS:
+            raise DeviceError(
+                f"a tensor of shape {self.shape} needs {self.texels:,} texels, "
+                f"but the largest texture is {self.limit}×{self.limit}"
+            )
+
+    @cached_property
+    def extent(self) -> tuple[int, int, int, int]:
+        """Batches, slices, tile height and tile width."""
+        *batch, height, width = 1, 1, *self._others(self.shape)
+        return math.prod(batch), ceil_div(self.channels, 4), height, width
+
+    @property
+    def channels(self) -> int:
+        return self.shape[self.axis] if self.shape else 1
+
+    @property
+    def texels(self) -> int:
+        return math.prod(self.extent)
+
+    @cached_property
+    def columns(self) -> int:
+        """Tiles in a row of the grid; zero if wrapped."""
+        batches, slices, height, width = self.extent
+        if not self.texels:
+            return 0
+        tiles, most_columns, most_rows = batches * slices, self.limit // width, self.limit // height
+        if tiles > most_columns * most_rows:
+            return 0
+        whole_images = slices * ceil_div(batches, most_rows)
+        return whole_images if whole_images <= most_columns else ceil_div(tiles, ceil_div(tiles, most_columns))
+
+    @property
+    def wrapped(self) -> bool:
+        return not self.columns
+
+    @property
+    def channel_tiled(self) -> bool:
+        """Whether the slices of one image take more than one row."""
+        return self.extent[1] > max(self.columns, 1)
+
+    @property
+    def batch_tiled(self) -> bool:
+        """Whether images start side by side, and not only one below the other."""
+        return self.extent[0] > 1 and (self.wrapped or self.extent[1] % self.columns != 0)
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """The texture's width and height."""
+        batches, slices, height, width = self.extent
+        if self.wrapped:
+            rows = max(ceil_div(self.texels, self.limit), 1)
+            return max(ceil_div(self.texels, rows), 1), rows
+        return self.columns * width, ceil_div(batches * slices, self.columns) * height
+
+    def locate(self, coordinates: Coordinates) -> tuple[Index, Index, Index]:
+        """The texel's x and y, and the lane in it, of an element."""
+        _, slices, height, width = self.extent
+        slice_, lane = divmod(coordinates[self.axis] if coordinates else as_index(0), 4)
+        *batch, y, x = as_index(0), as_index(0), *self._others(coordinates)
+        tile = flatten(batch, (1, 1, *self._others(self.shape))[:-2]) * slices + slice_
+        if self.wrapped:
+            row, column = divmod((tile * height + y) * width + x, self.size[0])
+            return column, row, lane
+        row, column = divmod(tile, self.columns) if self.size[1] > height else (as_index(0), tile)
+        return column * width + x, row * height + y, lane
+
+    def elements(self, texel: Index, lane: Index) -> Coordinates:
+        """The coordinates of what the n-th texel holds, counting tile by tile."""
+        batch, slice_, y, x = unflatten(texel, self.extent)
+        others = self._others(self.shape)
+        coordinates = [*unflatten(batch, others[:-2]), y, x][-len(others) :] if others else []
+        coordinates.insert(self.axis, slice_ * 4 + lane)
+        return tuple(coordinates[: len(self.shape)])
+
+    def pack(self, array: Array, dtype: DType) -> Array:
+        """The texture's rows of RGBA texels. Unused lanes are zero."""
+        texture = np.zeros((*self.size[::-1], 4), dtype)
+        if self.texels:
+            tiles, planes = self._tiles(texture), self._planes(array)
+            for lane in range(min(self.channels, 4)):
+                part = planes[:, lane::4]
+                tiles[(*self._places(part.shape[1]), ..., lane)] = part
+        return texture
+
+    def unpack(self, texture: Array, dtype: DType) -> Array:
+        if not self.texels:
+            return np.zeros(self.shape, dtype)
+        batches, _, height, width = self.extent
+        planes, tiles = np.empty((batches, self.channels, height, width), dtype), self._tiles(texture)
+        for lane in range(min(self.channels, 4)):
+            part = planes[:, lane::4]
+            part[...] = tiles[(*self._places(part.shape[1]), ..., lane)]
+        folded = np.moveaxis(planes, 1, 0).reshape(self.channels, *self._others(self.shape))
+        return np.ascontiguousarray(np.moveaxis(folded, 0, self.axis)).reshape(self.shape)
+
+    def _others(self, items: Sequence[Any]) -> tuple[Any, ...]:
+        return (*items[: self.axis], *items[self.axis + 1 :])
+
+    def _planes(self, array: Array) -> Array:
+        """An array as (batch, channel, y, x)."""
+        batches, _, height, width = self.extent
+        leading = np.moveaxis(np.atleast_1d(array), self.axis, 0)
+        return leading.reshape(self.channels, batches, height, width).swapaxes(0, 1)
+
+    def _tiles(self, texture: Array) -> Array:
+        """A view of a texture as (grid row, grid column, y, x, lane)."""
+        _, _, height, width = self.extent
+        if self.wrapped:
+            return texture.reshape(-1, 4)[: self.texels].reshape(-1, 1, height, width, 4)
+        return texture.reshape(-1, height, self.columns, width, 4).swapaxes(1, 2)
+
+    def _places(self, count: int) -> tuple[Array, Array]:
+        """Grid rows and columns of the first `count` slices of each image."""
+        batches, slices, _, _ = self.extent
+        return np.divmod(np.arange(batches)[:, None] * slices + np.arange(count), self.columns or 1)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A tiling, and the type of one lane of the texture."""
+
+    tiling: Tiling
+    lane: DType
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.tiling.size) * 4 * self.lane.itemsize
+
+
+def lane_type(dtype: DType) -> DType:
+    """How a dtype is held on the GPU, where nothing is wider than 32 bits."""
+    if dtype.kind == "f":
+        return np.dtype(f"f{min(dtype.itemsize, 4)}")
+    if dtype.kind in "biu":
+        return np.dtype(f"{'i' if dtype.kind == 'i' else 'u'}{min(dtype.itemsize, 4)}")
+    raise InputError(f"expected floats, integers or bool, got {dtype}")
+
+
+def overflow(array: Array) -> str | None:
+    """Why the GPU's integers cannot hold an array, if they cannot."""
+    if array.dtype.kind in "iu" and array.dtype.itemsize > 4 and array.size:
+        limits = np.iinfo(lane_type(array.dtype))
+        for extreme in array.min(), array.max():
+            if not limits.min <= extreme <= limits.max:
+                return f"expected integers from {limits.min} to {limits.max}, which a GPU holds, got {extreme}"
+    return None

@@ -1,0 +1,164 @@
+"""An image-to-image model as a post-process at any size."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from . import conversions
+from .compiler import pictures
+from .compiler.tiling import ceil_div
+from .conversions import Range, sizes_by_letter
+from .errors import InputError, ModelError
+from .expression import Expression
+from .gl.context import Context
+from .gl.surfaces import Framebuffer, Texture
+from .model import Model, placeholder
+from .recent import Recent
+from .tensor import Tensor, photograph, present
+from .views import Layer, PictureView, from_image, from_texture, input_layout
+from .worker import Feed, Worker
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Size = tuple[int, int]
+
+_MULTIPLES = (1, 2, 4, 8, 16, 32, 64)
+_USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
+
+
+class ImageEffect:
+    """`effect(source, target)` once a frame.
+
+    It pads the source to a size that the model takes and crops the result, or resamples for a model of one
+    size. Around a model that takes and gives only luma, it carries the colours.
+    """
+
+    def __init__(
+        self, model: Model, ctx: Context | None = None, *, precision: str = "fp32", render_scale: float = 1.0
+    ) -> None:
+        self.worker = Worker(model, ctx, precision=precision)
+        if not render_scale > 0:
+            raise InputError(f"expected a positive render_scale, got {render_scale}")
+        self.model, self.render_scale, self.output_range = model, render_scale, model.output_range
+        ranked = [name for name, spec in model.inputs.items() if spec.shape is None or len(spec.shape) in (3, 4)]
+        if not ranked:
+            raise ModelError(f"expected a model that takes a picture, got {model}")
+        self._input, self._output = ranked[0], next(iter(model.outputs))
+        declared = model.inputs[self._input].shape or (None,) * 4
+        self._layout = input_layout(declared)
+        self._declared = {c: size for c, size in zip(self._layout, declared, strict=True) if isinstance(size, int)}
+        self._fits: Recent[tuple[Size, Size]] = Recent(16)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __call__(
+        self, source: Texture | Framebuffer | PictureView, target: Texture | Framebuffer, /, **other_inputs: Feed
+    ) -> None:
+        view = source if isinstance(source, PictureView) else from_texture(source)
+        with self.worker._gpu as gpu:
+            present(gpu, self._apply(view._layers[0], other_inputs), target)
+
+    def process(self, image: Image, /, **other_inputs: Feed) -> Image:
+        """The same for a Pillow image. The result is as large as the model makes it, and keeps any alpha."""
+        [layer] = from_image(image, self.worker.ctx)._layers
+        gpu = self.worker._gpu
+        result = photograph(gpu, self._apply(layer, other_inputs))
+        if layer.components < 4:
+            return result if result.getextrema()[3] != (255, 255) else result.convert("RGB")
+        alpha = photograph(gpu, layer.picture().then(pictures.resized, size=result.size)).getchannel("A")
+        result.putalpha(alpha)
+        return result
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def _apply(self, layer: Layer, other_inputs: dict[str, Feed]) -> Expression:
+        for name, value in other_inputs.items():
+            self.worker.set_input(name, value)
+        self.output_range = self.output_range or self._probe()
+        result, filled = self._run(layer)
+        black, white = self.output_range
+        picture = result._picture(scale=1 / (white - black), bias=-black / (white - black))
+        picture = picture.then(conversions.crop, size=filled)
+        if self._declared.get("C") == 1 == sizes_by_letter(result.shape, result._layout())["C"] and not layer.grey:
+            return picture.then(conversions.with_chroma, layer.picture())
+        return picture
+
+    def _run(self, layer: Layer) -> tuple[Tensor, Size]:
+        """The model's output, and the part of it that the source fills."""
+        wanted = tuple(max(round(side * self.render_scale), 1) for side in layer.size)
+        size, padded = self._fits.obtain(wanted, lambda: self._fit((wanted[0], wanted[1])))
+
+        def picture() -> Expression:
+            return layer.picture().then(pictures.resized, size=size).then(conversions.extend, size=padded)
+
+        fitted = replace(layer, picture=picture, size=padded, components=3)
+        self.worker.execute({self._input: PictureView(self.worker._gpu, [fitted])})
+        result = self.worker.peek_output(self._output)
+        if len(result.shape) not in (2, 3, 4) or not conversions.guess_layout(result.shape) and not result._meaning.layout:
+            raise ModelError(f"expected a model that gives a picture, got the shape {result.shape}")
+        sizes = sizes_by_letter(result.shape, result._layout())
+        return result, (max(size[0] * sizes["W"] // padded[0], 1), max(size[1] * sizes["H"] // padded[1], 1))
+
+    def _fit(self, size: Size) -> tuple[Size, Size]:
+        """The size to resample the source to, and the size to pad that to."""
+        size = self._declared.get("W", size[0]), self._declared.get("H", size[1])
+        runnable, failure = [], None
+        for multiple in _MULTIPLES:
+            width, height = (ceil_div(side, multiple) * multiple for side in size)
+            padded = self._declared.get("W", width), self._declared.get("H", height)
+            try:
+                made = self._output_size(padded)
+            except ModelError as error:
+                failure = failure or error
+                continue
+            runnable.append(padded)
+            # Strides that do not divide the size round it, and the result no longer lines up with the source.
+            if all(a % b == 0 or b % a == 0 for a, b in zip(made, padded, strict=True)):
+                return size, padded
+        if runnable:
+            return size, runnable[0]
+        exported = dict(zip(self._layout, self.model.exported_shape(self._input) or (), strict=False))
+        if isinstance(width := exported.get("W"), int) and isinstance(height := exported.get("H"), int):  # type: ignore[assignment]
+            return (width, height), (width, height)
+        assert failure
+        raise failure
+
+    def _output_size(self, size: Size) -> Size:
+        sizes = {"N": 1, "C": 3, "W": size[0], "H": size[1]} | self._declared
+        shapes = {name: tensor.shape for name, tensor in self.worker._inputs.items()}
+        shapes[self._input] = tuple(sizes[letter] for letter in self._layout)
+        if missing := [f"{name!r}: {spec}" for name, spec in self.model.inputs.items() if name not in shapes]:
+            raise InputError(f"expected a value for each of the model's other inputs, got none for {', '.join(missing)}")
+        inputs = {name: placeholder(shapes[name], spec.dtype) for name, spec in self.model.inputs.items()}
+        shape = self.model.build(inputs)[self._output].shape
+        made = dict(zip(input_layout(shape), shape, strict=False))
+        return max(made.get("W", 1), 1), max(made.get("H", 1), 1)
+
+    def _probe(self) -> Range:
+        """Guess the output range from what the model makes of a test card."""
+        y, x = np.mgrid[0:64, 0:64] / 63
+        card = np.stack([x, y, (np.sin(x * 9) * np.cos(y * 7) + 1) / 2], axis=-1).astype(np.float32)
+        card[8:24, 8:24], card[40:56, 40:56] = 1, 0
+        scale, self.render_scale = self.render_scale, 1.0
+        try:
+            result, _ = self._run(from_image(card, self.worker.ctx)._layers[0])
+        finally:
+            self.render_scale = scale
+        low, high = np.percentile(result.numpy().astype(np.float32), [2, 98])
+        for black, white in _USUAL_RANGES:
+            margin = (white - black) * 0.35
+            if black - margin <= low and high <= white + margin and (white == 1 or high > 16):
+                return black, white
+        raise ModelError(
+            f"expected outputs from 0 to 1, -1 to 1 or 0 to 255, got {low:.3g} to {high:.3g} for a test card; "
+            "give the model's output range"
+        )

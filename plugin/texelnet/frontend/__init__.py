@@ -1,0 +1,1 @@
+"""From an ONNX file to a graph. The only package that imports onnx."""

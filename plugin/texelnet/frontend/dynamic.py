@@ -1,0 +1,107 @@
+"""Runs a network at other sizes than it was exported at.
+
+An exporter often writes the sizes it saw into Reshape, Resize and Slice nodes. Comparing each such
+node with the run at the exported size shows whether its numbers provably follow the input.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..compiler.graph import Constant, Value
+from ..compiler.tiling import Shape, default_axis
+from .lowering import Arguments, lower
+from .network import Network, Node, Spec
+from .operators.shapes import resolve_shape
+from .registry import axes_in, integers
+
+_BAKED = "the size that the model was exported at is written into this node"
+
+
+def freed(spec: Spec) -> Spec:
+    """An input without its batch size and, if it is a picture, its height and width."""
+    if spec.shape is None or len(spec.shape) < 2:
+        return spec
+    names: list[str | None] = ["batch", *[None] * (len(spec.shape) - 1)]
+    if len(spec.shape) == 4:
+        channels = default_axis(tuple(size if isinstance(size, int) else 1 << 20 for size in spec.shape))
+        names[1:] = ["height", "width", None] if channels == 3 else [None, "height", "width"]
+    pairs = zip(names, spec.shape, strict=True)
+    return replace(spec, shape=tuple(name if name and isinstance(size, int) else size for name, size in pairs))
+
+
+class Resizer:
+    """An `Adjust` for lowering, made from a run on inputs of the exported size."""
+
+    def __init__(self, network: Network, exported: Mapping[str, Value]) -> None:
+        self._seen: dict[Node, Arguments] = {}
+        lower(network, exported, lambda node, arguments: self._seen.update({node: arguments}))
+
+    def __call__(self, node: Node, arguments: Arguments) -> None:
+        seen = self._seen[node]
+        if not (arguments and arguments[0] and seen[0]) or arguments[0].shape == seen[0].shape:
+            return
+        old, new = seen[0].shape, arguments[0].shape
+        if node.kind == "Reshape" and seen[1] and arguments[1]:
+            arguments[1] = Constant(_reshaped(old, new, integers(seen[1]), integers(arguments[1])))
+        elif node.kind == "Resize" and len(seen) > 3 and seen[3] and arguments[3] and seen[3].size:
+            axes = axes_in(node.attributes.get("axes"), len(old))
+            pairs = zip(axes, integers(seen[3]), integers(arguments[3]), strict=True)
+            arguments[3] = Constant([_followed(old[axis], new[axis], then, now) for axis, then, now in pairs])
+        elif node.kind == "Slice":
+            _check_slice(node, old, new, seen, arguments)
+
+
+def _followed(old: int, new: int, then: int, now: int) -> int:
+    """The size that a Resize makes of an axis that went from `old` to `new`."""
+    if old == new or then != now:
+        return now
+    if then != old:
+        raise ValueError(_BAKED)
+    return new
+
+
+def _check_slice(node: Node, old: Shape, new: Shape, seen: Arguments, arguments: Arguments) -> None:
+    """A fixed end near the old edge is a crop that meant the edge."""
+    ends = [integers(node.attributes.get("ends") or given[2] or []) for given in (seen, arguments)]
+    axes = node.attributes.get("axes") or (arguments[3] if len(arguments) > 3 else None) or range(len(ends[0]))
+    for axis, then, now in zip(axes_in(axes, len(old)), *ends, strict=True):
+        if old[axis] != new[axis] and then == now and old[axis] / 2 < then <= old[axis]:
+            raise ValueError(_BAKED)
+
+
+def _reshaped(old: Shape, new: Shape, then: list[int], now: list[int]) -> list[int]:
+    """A Reshape's target for the input `new`: each changed axis scales the one axis that held all of it."""
+    if then != now and _fits(new, now):
+        return now  # computed from the input's shape
+    before = resolve_shape(old, then)
+    after = list(before)
+    for axis in range(len(old)):
+        if old[axis] == new[axis]:
+            continue
+        start, end = math.prod(old[:axis]), math.prod(old[: axis + 1])
+        holders = [
+            place
+            for place in range(len(before))
+            if start % math.prod(before[:place]) == 0 and math.prod(before[: place + 1]) % end == 0
+        ]
+        if axis == 0:  # a batch of 1 would fit anywhere, so it must be seen to stay in front
+            holders = [0] if 0 in holders and (before[0] == old[0] or then[0] == -1) else []
+        if len(holders) != 1:
+            # Where only -1 and 0 could have meant the changed axis, the target is free of sizes.
+            if _fits(new, now) and _is_free(old, new, now):
+                return now
+            raise ValueError(_BAKED)
+        after[holders[0]] = after[holders[0]] * new[axis] // old[axis]
+    return after
+
+
+def _is_free(old: Shape, new: Shape, target: list[int]) -> bool:
+    unchanged = math.prod(size for size, other in zip(old, new, strict=True) if size == other)
+    return unchanged % math.prod(size for size in target if size > 0) == 0 and (-1 in target or 0 in target)
+
+
+def _fits(shape: Shape, target: list[int]) -> bool:
+    return math.prod(resolve_shape(shape, target)) == math.prod(shape)

@@ -1,0 +1,159 @@
+"""Resize and Upsample, one axis at a time: where each output reads, and with what weights, is a table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from ...compiler.graph import Constant, Value, apply, cast, where
+from ...compiler.movement import per_axis, remap, reshape, take
+from ...compiler.reduction import total
+from ...compiler.tiling import Array
+from ..registry import Numbers, axes_in, integers, known, operator
+
+Transformation = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+]
+Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+@operator("Upsample")
+@operator("Resize", since=10)
+def upsample(x: Value, scales: Numbers, *, mode: Literal["nearest", "linear", "bilinear"] = "nearest") -> Value:
+    for axis, scale in zip(range(x.rank), known(scales).astype(np.float32), strict=True):
+        places = np.arange(int(x.shape[axis] * scale), dtype=np.float32) / scale
+        if mode == "nearest":
+            x = _pick(x, axis, np.ceil(places) if scale < 1 else np.floor(places))
+        else:
+            x = _interpolate(x, axis, places, _tent, 1, 1.0, False)
+    return x
+
+
+@operator(since=11)
+def resize(
+    x: Value,
+    roi: Numbers | None = None,
+    scales: Numbers | None = None,
+    sizes: Numbers | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] | None = None,
+    coordinate_transformation_mode: Transformation = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    nearest_mode: Rounding = "round_prefer_floor",
+) -> Value:
+    chosen = axes_in(axes, x.rank)
+    lengths = np.array([x.shape[axis] for axis in chosen], np.float32)
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    regions = known(roi).reshape(2, -1).T if crops and roi is not None else np.tile([0, 1], (len(chosen), 1))
+    if sizes is not None and (counts := integers(sizes)):
+        factors = np.array(counts, np.float32) / lengths
+        if keep_aspect_ratio_policy != "stretch":
+            factors[:] = factors.min() if keep_aspect_ratio_policy == "not_larger" else factors.max()
+            counts = integers(np.floor(factors * lengths + 0.5).tolist())
+    elif scales is not None and known(scales).size:
+        factors = known(scales).astype(np.float32)
+        counts = integers((lengths * factors).tolist())
+    else:
+        raise ValueError("expected scales or sizes, got neither")
+
+    def cubic(distance: Array) -> Array:
+        a, d = cubic_coeff_a, np.abs(distance)
+        return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4) * (d < 2))
+
+    outside = []
+    for axis, count, scale, region in zip(chosen, counts, factors, regions, strict=True):
+        length = x.shape[axis]
+        if count == length and scale == 1 and tuple(region) == (0, 1):
+            continue
+        places = _places(coordinate_transformation_mode, length, count, scale, *region)
+        if mode == "nearest":
+            x = _pick(x, axis, _ROUNDINGS[nearest_mode](places))
+        else:
+            kernel, radius = (cubic, 2) if mode == "cubic" else (_tent, 1)
+            x = _interpolate(x, axis, places, kernel, radius, min(scale, 1) if antialias else 1, bool(exclude_outside))
+        if crops:
+            outside.append(per_axis(Constant((places < 0) | (places > length - 1)), axis, x.rank))
+    return reduce(lambda x, mask: where(mask, extrapolation_value, x), outside, x)
+
+
+def _places(mode: Transformation, length: int, count: int, scale: float, start: float, end: float) -> Array:
+    """Where in the input each output lies. In float32, as other runtimes break ties."""
+    outputs = np.arange(count, dtype=np.float32)
+    centered = (outputs + 0.5) / scale - 0.5
+    match mode:
+        case "half_pixel":
+            return centered
+        case "half_pixel_symmetric":
+            return centered + length / 2 * (1 - count / (length * scale))
+        case "pytorch_half_pixel":
+            return centered * (count > 1)
+        case "asymmetric":
+            return outputs / scale
+        case "tf_half_pixel_for_nn":
+            return (outputs + 0.5) / scale
+        case "align_corners":
+            return outputs * (length - 1) / max(count - 1, 1)
+        case "tf_crop_and_resize":
+            span = (end - start) * (length - 1)
+            return start * (length - 1) + (outputs * span / (count - 1) if count > 1 else outputs + span / 2)
+
+
+def _tent(distance: Array) -> Array:
+    return np.maximum(1 - np.abs(distance), 0)
+
+
+def _pick(x: Value, axis: int, places: Array) -> Value:
+    """Read along an axis at whole positions: by arithmetic if they step evenly, else through a table."""
+    positions = places.clip(0, x.shape[axis] - 1).astype(np.int32)
+    count = len(positions)
+    common = math.gcd(count, x.shape[axis]) or 1
+    rise, run = x.shape[axis] // common, count // common
+    offset = int(np.max(positions.astype(np.int64) * run - np.arange(count) * rise, initial=0))
+    if 0 < count * rise < 2**31 and np.array_equal((np.arange(count) * rise + offset) // run, positions):
+        return remap(x, axis, count, lambda index: (index * rise + offset) // run)
+    return take(x, axis, Constant(positions))
+
+
+def _interpolate(
+    x: Value, axis: int, places: Array, kernel: Callable[[Array], Array], radius: int, shrink: float, exclude: bool
+) -> Value:
+    if np.array_equal(places, np.arange(x.shape[axis])):
+        return x
+    reach = math.ceil(radius / shrink)
+    taps = np.floor(places)[:, None].astype(np.int32) + np.arange(1 - reach, reach + 1, dtype=np.int32)
+    weights = kernel((taps - places[:, None].astype(np.float64)) * shrink)
+    if exclude:
+        weights *= (taps >= 0) & (taps < x.shape[axis])
+    weights = (weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)).astype(np.float32)
+    source = x if x.dtype.kind == "f" else cast(x, np.float32)
+    if reach <= 2:
+        pairs = zip(taps.T, weights.T, strict=True)
+        terms = [per_axis(Constant(w), axis, x.rank) * take(source, axis, Constant(tap)) for tap, w in pairs]
+        result = reduce(Value.__add__, terms)
+    else:
+        spread = Constant(weights.reshape(*weights.shape, *(1,) * (x.rank - axis - 1)))
+        summed = total(spread * take(source, axis, Constant(taps)), [axis + 1], precise=False)
+        result = reshape(summed, (*x.shape[:axis], len(places), *x.shape[axis + 1 :]))
+    return result if x.dtype.kind == "f" else cast(apply("round", result), x.dtype)

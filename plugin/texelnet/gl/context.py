@@ -1,0 +1,84 @@
+"""Finds the device for the current context, or makes a headless one."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import sys
+import weakref
+from typing import Any
+
+import moderngl
+
+from ..errors import DeviceError, InputError
+from . import api, native
+from .api import Api
+from .device import Device
+from .state import Guard
+
+Context = moderngl.Context
+
+_devices: dict[int, Device] = {}  # by the native handle
+_known: weakref.WeakKeyDictionary[Context, Device] = weakref.WeakKeyDictionary()
+_serials = itertools.count(1001)  # past the default of the sampler parameter that holds them
+_headless: list[Context] = []
+
+
+def attach(ctx: Context | None = None) -> Device:
+    """The device of the host's context; without one, of the current context, else of a headless one."""
+    if ctx is not None and not isinstance(ctx, Context):
+        raise InputError(f"expected a moderngl.Context, got {type(ctx).__name__}")
+    if ctx is not None and ctx in _known:
+        return _known[ctx]
+    if ctx is None and not native.current():
+        ctx = _enter_headless()
+    if not (current := native.current()):
+        raise DeviceError("expected the given OpenGL context to be current in this thread, but none is")
+    binding, handle = current
+    if handle not in _devices or not _devices[handle].is_current:
+        gl = Api(binding)
+        _check_version(gl.GetString(api.VERSION).decode())
+        _devices[handle] = Device(ctx or _wrap(gl, binding), gl, binding, handle, next(_serials))
+    if ctx is not None:
+        _check_version(f"{ctx.version_code // 100}.{ctx.version_code // 10 % 10}")
+        _known[ctx] = _devices[handle]
+        _devices[handle].ctx = ctx  # moderngl lets only a wrapper's own textures into its framebuffers
+    return _devices[handle]
+
+
+def _check_version(version: str) -> None:
+    numbers = re.match(r"(\d+)\.(\d+)", version)  # OpenGL ES starts with its name, and so fails
+    if not numbers or (int(numbers[1]), int(numbers[2])) < (4, 3):
+        raise DeviceError(f"expected OpenGL 4.3 or newer, for compute shaders, got {version}")
+
+
+def _wrap(gl: Api, binding: native.Binding) -> Context:
+    """A moderngl context for a host that has given none."""
+    guard = Guard(gl)
+    guard.attachment()
+    try:
+        return _keeping_default(lambda: moderngl.init_context(binding) or moderngl.get_context())
+    finally:
+        guard.restore()
+
+
+def _enter_headless() -> Context:
+    if not _headless:
+        settings: dict[str, Any] = {"backend": "egl"} if sys.platform == "linux" else {}
+        try:
+            _headless.append(_keeping_default(lambda: moderngl.create_standalone_context(require=430, **settings)))
+        except Exception as error:  # glcontext raises nothing more specific
+            raise DeviceError(f"expected a driver for OpenGL 4.3 or newer, but no context opens: {error}") from error
+    else:
+        _headless[0].__enter__()
+    return _headless[0]
+
+
+def _keeping_default(make: Any) -> Context:
+    """moderngl makes each new context its process-wide default, which is the host's to choose."""
+    store = moderngl._store  # type: ignore[attr-defined]
+    default = store.default_context
+    try:
+        return make()
+    finally:
+        store.default_context = default

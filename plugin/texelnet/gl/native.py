@@ -1,0 +1,53 @@
+"""The platform's window-system binding: which context is current, and where GL's functions are."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+_LIBRARIES = {"wgl": "opengl32.dll"} if sys.platform == "win32" else {"egl": "libEGL.so.1", "glX": "libGL.so.1"}
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Has the methods of a moderngl loader."""
+
+    library: ctypes.CDLL
+    current_context: Callable[[], int | None]
+    procedure_address: Callable[[bytes], int | None]
+
+    def load_opengl_function(self, name: str) -> int:
+        # On Windows, the functions of OpenGL 1.1 come from the library itself.
+        address = self.procedure_address(name.encode())
+        return address or ctypes.cast(getattr(self.library, name, 0), ctypes.c_void_p).value or 0
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    def release(self) -> None: ...
+
+
+@cache
+def _bindings() -> list[Binding]:
+    bindings = []
+    for prefix, file in _LIBRARIES.items():
+        try:
+            library = ctypes.CDLL(file)
+        except OSError:
+            continue
+        current, address = library[f"{prefix}GetCurrentContext"], library[f"{prefix}GetProcAddress"]
+        current.restype = address.restype = ctypes.c_void_p
+        bindings.append(Binding(library, current, address))
+    return bindings
+
+
+def current() -> tuple[Binding, int] | None:
+    """The binding and the handle of this thread's context."""
+    for binding in _bindings():
+        if handle := binding.current_context():
+            return binding, handle
+    return None

@@ -1,0 +1,117 @@
+"""Convolution: glsl/conv.comp, with its weights packed in the order in which it stages them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..compiler.convolution import Convolution
+from ..compiler.graph import Constant, Value, cast
+from ..compiler.movement import pad_axis, reshape, transpose
+from ..compiler.placement import fits_half
+from ..compiler.schedule import Step
+from ..compiler.tiling import ceil_div
+from . import conv_blocking
+from .conv_blocking import Blocking, Problem
+from .emitter import lane_of
+from .shader import Dispatch, Progress, Shader, describe, parameters
+
+
+def lower(step: Step, progress: Progress) -> list[Dispatch]:
+    convolution = step.operation
+    assert isinstance(convolution, Convolution)
+    x, weights = convolution.inputs
+    batch, channels, height, width = step.shape
+    vertical, horizontal = convolution.windows
+    groups, inputs = convolution.groups, weights.shape[2]
+    narrow = progress.target.half_storage and isinstance(weights, Constant) and fits_half(weights)
+    half = narrow and progress.target.half_extension is not None and x not in progress.precise
+    problem = Problem(
+        batch * groups, inputs, channels // groups, height, width, vertical, horizontal, half, bool(step.gathers)
+    )
+    blocking = conv_blocking.choose(problem)
+    tiles_y, tiles_x, blocks = blocking.grid(problem)
+    shader = Shader(progress)
+
+    lane = lane_of(inputs)
+    image, group, slice_, y, column = parameters(
+        image=batch, group=groups, slice=problem.input_slices, y=x.shape[2], x=x.shape[3]
+    )
+    channel = slice_ * 4 + lane
+    place = (image, group * inputs + channel, y, column)
+    shader.load("vec4 load(int image, int group, int slice, int y, int x)", x, place, lane, [inputs - 1 - channel])
+
+    packed = _pack(cast(weights, np.float16) if narrow else weights, groups, problem, blocking)
+    each = blocking.slice_weights(problem)
+    block, slice_, number = parameters(
+        block=groups * blocks, slice=problem.input_slices - blocking.stage + 1, number=each * blocking.stage
+    )
+    position = ((block * problem.input_slices + slice_) * each + number) * 4 + lane_of(4)
+    shader.load("vec4 load_weight(int block, int slice, int number)", packed, (position,), lane_of(4))
+
+    def define_store(name: str, given: dict[Value, str], stores: list[Value], returns: Value | None) -> None:
+        lane, shape = lane_of(channels), next(iter(given)).shape
+        image, slice_, y, x = parameters(image=batch, slice=ceil_div(channels, 4), y=shape[2], x=shape[3])
+        values = ", ".join(f"vec4 {parameter}" for parameter in given.values())
+        signature = f"{'vec4' if returns else 'void'} {name}(int image, int slice, int y, int x, {values})"
+        shader.store(signature, given, stores, 1, (image, slice_ * 4 + lane, y, x), lane, returns)
+
+    result = convolution.results[0]
+    define_store("store", {result: "sum"}, step.stores, step.gathers.inputs[0] if step.gathers else result)
+    if step.gathers:
+        shape = (batch, channels, tiles_y * vertical.phases, tiles_x * horizontal.phases)
+        partials = progress.partials[step.gathers] = progress.temporaries(shape, [np.float32] * 3)
+        given = dict(zip(partials, ("mean", "variance", "count"), strict=True))
+        define_store("store_moments", given, list(partials), None)
+
+    window = {
+        f"{key.upper()}_{axis}": getattr(one, key)
+        for axis, one in (("Y", vertical), ("X", horizontal))
+        for key in ("taps", "stride", "dilation", "phases", "shift")
+    }
+    patch_height, patch_width = blocking.patch(problem)
+    return [
+        shader.finish(
+            "conv.comp",
+            f"conv {vertical.taps}×{horizontal.taps} {x.shape[1]} to {describe(step.shape)}",
+            batch * groups * blocks * tiles_y * tiles_x,
+            2 * result.size * inputs * problem.taps,
+            HALF=half,
+            MOMENTS=problem.moments,
+            THREADS_X=blocking.threads_x,
+            THREADS_Y=blocking.threads_y,
+            THREADS_Z=blocking.threads_z,
+            ROWS=blocking.rows,
+            SLICES=blocking.slices,
+            STAGE=blocking.stage,
+            LANES=problem.lanes,
+            PATCH_HEIGHT=patch_height,
+            PATCH_WIDTH=patch_width,
+            TILES_Y=tiles_y,
+            TILES_X=tiles_x,
+            BLOCKS=blocks,
+            FILTER_GROUPS=groups,
+            INPUT_SLICES=problem.input_slices,
+            INPUT_HEIGHT=x.shape[2],
+            INPUT_WIDTH=x.shape[3],
+            OUTPUT_SLICES=problem.output_slices,
+            OUTPUT_HEIGHT=height,
+            OUTPUT_WIDTH=width,
+            **window,
+        )
+    ]
+
+
+def _pack(weights: Value, groups: int, problem: Problem, blocking: Blocking) -> Value:
+    """(phase, output, input, y, x) as one line: group, block, input slice, z, x, y, lane, output."""
+    phases, _, inputs, taps_y, taps_x = weights.shape
+    outputs, blocks = 4 * blocking.slices, blocking.grid(problem)[2]
+    chunks = ceil_div(problem.outputs, outputs)
+    weights = reshape(weights, (phases, groups, problem.outputs, inputs, taps_y, taps_x))
+    weights = pad_axis(pad_axis(weights, 2, chunks * outputs), 3, problem.input_slices * problem.lanes)
+    rest = (outputs, problem.input_slices, problem.lanes, taps_y, taps_x)
+    units = transpose(reshape(weights, (phases, groups, chunks, math.prod(rest))), [1, 2, 0, 3])
+    units = pad_axis(reshape(units, (groups, chunks * phases, math.prod(rest))), 1, blocks * blocking.threads_z)
+    ordered = transpose(reshape(units, (groups * blocks, blocking.threads_z, *rest)), [0, 3, 1, 6, 5, 4, 2])
+    return reshape(ordered, (ordered.size,))

@@ -1,0 +1,130 @@
+"""One compute shader: a template from glsl/, with the loads and stores that the graph fuses into it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..compiler.graph import Operation, Uniform, Value
+from ..compiler.index import Coordinates, Index, variable
+from ..compiler.target import GROUPS_PER_AXIS, Target
+from ..compiler.tiling import Storage, Tiling, ceil_div, lane_type
+from . import source
+from .emitter import Emitter
+from .resources import Resources
+
+
+@dataclass
+class Dispatch:
+    name: str
+    source: str
+    grid: tuple[int, int]
+    constants: bytes
+    reads: dict[Value, Storage]
+    writes: dict[Value, Storage]
+    uniforms: list[Uniform]
+    flops: int
+
+    @property
+    def nbytes(self) -> int:
+        """The least memory traffic: each tensor and constant once."""
+        tensors = (*self.reads.values(), *self.writes.values())
+        return len(self.constants) + sum(one.tiling.texels * 4 * one.lane.itemsize for one in tensors)
+
+
+@dataclass
+class Progress:
+    """What the kernels so far have decided, and the next one builds on."""
+
+    target: Target
+    precise: set[Value]
+    fixed: Mapping[Value, Storage]
+    """Outputs whose texture exists already."""
+    storages: dict[Value, Storage] = field(default_factory=dict)
+    partials: dict[Operation, Sequence[Value]] = field(default_factory=dict)
+
+    def storage_for(self, value: Value, axis: int) -> Storage:
+        lane = lane_type(value.dtype)
+        if lane.kind == "f" and (value in self.precise or self.target.half_storage):
+            lane = np.dtype(np.float32 if value in self.precise else np.float16)
+        return self.fixed.get(value) or Storage(Tiling(value.shape, axis, self.target.max_texture_size), lane)
+
+    def temporaries(self, shape: Sequence[int], dtypes: Iterable[DTypeLike]) -> Sequence[Value]:
+        """Tensors that pass between the dispatches of one operation."""
+        values = [Value(shape, dtype) for dtype in dtypes]
+        self.precise.update(values)
+        return values
+
+
+def parameters(**sizes: int) -> Coordinates:
+    """A generated function's integer parameters, each with the size of its range."""
+    return tuple(variable(name, size) for name, size in sizes.items())
+
+
+class Shader:
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.resources = Resources(progress.storages, progress.target)
+        self.functions: list[str] = []
+
+    def load(
+        self, signature: str, value: Value, coordinates: Coordinates, lane: Index, valid: Sequence[Index] = ()
+    ) -> None:
+        """Define a function that returns four lanes of a value: zero where an index of `valid` is negative."""
+        body = Emitter(self.resources, lane)
+        body.line(f"return {body.masked(body.value(value, coordinates), value.dtype, valid)};")
+        self._define(signature, body)
+
+    def store(
+        self,
+        signature: str,
+        given: Mapping[Value, str],
+        stores: Iterable[Value],
+        axis: int,
+        coordinates: Coordinates,
+        lane: Index,
+        returns: Value | None = None,
+    ) -> None:
+        """Define a function that computes `stores` from its parameters, named in `given`, and writes them."""
+        body = Emitter(self.resources, lane)
+        body.known.update({(value, coordinates): name for value, name in given.items()})
+        for value in stores:
+            body.store(value, self.progress.storage_for(value, axis), coordinates)
+        if returns:
+            body.line(f"return {body.value(returns, coordinates)};")
+        self._define(signature, body)
+
+    def finish(self, template: str, name: str, groups: int, flops: int = 0, **defines: int | str) -> Dispatch:
+        rows = max(ceil_div(groups, GROUPS_PER_AXIS), 1)
+        columns = ceil_div(groups, rows)
+        defines |= {"GROUPS": groups, "GROUP_COLUMNS": columns}
+        extension = self.progress.target.half_extension if defines.get("HALF") else None
+        header = [
+            "#version 430",
+            *([f"#extension {extension} : require"] if extension else []),
+            *(f"#define {key} {int(value) if isinstance(value, bool) else value}" for key, value in defines.items()),
+            source.read("lib/common.glsl"),
+        ]
+        generated = "\n".join([source.read("lib/maths.glsl"), *self.resources.declarations(), *self.functions])
+        text = "\n".join([*header, source.read(template).replace('#include "generated"', generated)])
+        bound = self.resources
+        self.progress.storages.update(bound.writes)
+        return Dispatch(
+            name, text, (columns, rows), bytes(bound.buffer), bound.reads, bound.writes, bound.uniforms, flops
+        )
+
+    def _define(self, signature: str, body: Emitter) -> None:
+        self.functions.append("\n".join(["", signature + " {", *body.lines, "}"]))
+
+
+def describe(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape)) or "scalar"
+
+
+def power_of_two(count: float) -> int:
+    """The smallest power of two that is at least `count`."""
+    return 1 << max(math.ceil(math.log2(max(count, 1))), 0)

@@ -1,0 +1,40 @@
+"""The GLSL files, and the spelling of types and literals."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from ..compiler.tiling import Array, DType
+
+_PACKAGE = Path(__file__).parents[1]
+_FOLDER = _PACKAGE / "glsl" if (_PACKAGE / "glsl").is_dir() else _PACKAGE.parents[1] / "glsl"  # wheel or checkout
+
+
+@cache
+def read(name: str) -> str:
+    """A file of glsl/ with its includes filled in, except for "generated"."""
+    text = (_FOLDER / name).read_text(encoding="utf-8")
+    return re.sub(r'^#include "(.+\.glsl)"$', lambda match: read(match[1]), text, flags=re.MULTILINE)
+
+
+def prefix(lane: DType) -> str:
+    """The letter before `sampler2D`, `image2D` and `vec4` for a texture with such lanes."""
+    return "" if lane.kind == "f" else lane.kind
+
+
+def vector(dtype: DType) -> str:
+    """The type in which four values are computed. Bool is 0 or 1, and narrow integers fit in an int."""
+    return "vec4" if dtype.kind == "f" else "uvec4" if dtype.kind == "u" and dtype.itemsize >= 4 else "ivec4"
+
+
+def literal(scalar: Array) -> str:
+    kind = vector(scalar.dtype)
+    if kind != "vec4":
+        return f"{kind}({int(scalar) & 0xFFFFFFFF}u)" if abs(int(scalar)) >= 2**31 else f"{kind}({int(scalar)})"
+    with np.errstate(over="ignore"):
+        number = scalar.astype(np.float32)
+    return f"vec4({number!s})" if np.isfinite(number) else f"vec4(uintBitsToFloat({number.view(np.uint32)}u))"

@@ -1,0 +1,104 @@
+"""From a graph to a plan: the dispatches in order, and the textures that they share. Needs no context."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+
+from .compiler.convolution import Convolution
+from .compiler.graph import Map, Pointwise, Result, Value, View, ancestry, rearrangement
+from .compiler.index import axes_of
+from .compiler.memory import Slot, Span, assign_slots, place_barriers
+from .compiler.pictures import Grade, Resample
+from .compiler.placement import channel_axis, precise_values
+from .compiler.reduction import Moments, Sum
+from .compiler.schedule import Step, schedule
+from .compiler.target import Target
+from .compiler.tiling import DType, Storage, Tiling
+from .kernels import conv, picture, pointwise, reduce
+from .kernels.shader import Dispatch, Progress
+
+_KERNELS: dict[type, Callable[[Step, Progress], list[Dispatch]]] = {
+    type(None): pointwise.lower,
+    Convolution: conv.lower,
+    Sum: reduce.lower,
+    Moments: reduce.lower,
+    Resample: picture.lower,
+    Grade: picture.lower,
+}
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result, written to a texture that the caller binds to this object at each run."""
+
+    number: int
+    storage: Storage
+    dtype: DType
+    channel_axis: int | None
+    """Known where a convolution says which axis holds the channels."""
+
+
+@dataclass
+class Plan:
+    dispatches: list[Dispatch]
+    barriers: list[bool]
+    """For each dispatch, whether it must wait for those before it."""
+    places: dict[Value, Slot | Output]
+    outputs: dict[str, Output]
+
+    @property
+    def slots(self) -> list[Slot]:
+        return list(dict.fromkeys(place for place in self.places.values() if isinstance(place, Slot)))
+
+    @property
+    def activation_bytes(self) -> int:
+        return sum(slot.nbytes for slot in self.slots) + sum({out.number: out.storage.nbytes for out in self.outputs.values()}.values())
+
+
+def compile_plan(outputs: Mapping[str, Value], target: Target, fixed: Storage | None = None) -> Plan:
+    """`fixed` is the storage of a lone output whose texture exists already."""
+    computed = {value: _computed(value, target, fixed) for value in outputs.values()}
+    wanted = list(dict.fromkeys(computed.values()))
+    graph = ancestry(wanted)
+    progress = Progress(target, precise_values(graph), dict.fromkeys(wanted, fixed) if fixed else {})
+    dispatches = []
+    for step in schedule(wanted):
+        if 0 in step.shape:
+            progress.storages.update({value: progress.storage_for(value, 0) for value in step.stores})
+        else:
+            dispatches += _KERNELS[type(step.operation)](step, progress)
+
+    places: dict[Value, Slot | Output] = {}
+    results = {}
+    for value, stored in computed.items():
+        storage, axis = progress.storages[stored], channel_axis(value)
+        places.setdefault(stored, Output(len(places), storage, value.dtype, axis))
+        if isinstance(value, View) and stored is value.source:
+            assert axis is not None
+            storage = Storage(Tiling(value.shape, axis, target.max_texture_size), storage.lane)
+        results[value] = Output(wanted.index(stored), storage, value.dtype, axis)
+    lifetimes: dict[Value, Span] = {}
+    for time, dispatch in enumerate(dispatches):
+        lifetimes.update({value: (time, time) for value in dispatch.writes if value not in places})
+        lifetimes.update({value: (lifetimes[value][0], time) for value in dispatch.reads if value in lifetimes})
+    places.update(assign_slots(lifetimes, progress.storages))
+
+    def textures(values: Mapping[Value, Storage]) -> set[Hashable]:
+        return {places[value] for value in values if value in places}
+
+    barriers = place_barriers((textures(dispatch.reads), textures(dispatch.writes)) for dispatch in dispatches)
+    return Plan(dispatches, barriers, places, {name: results[value] for name, value in outputs.items()})
+
+
+def _computed(output: Value, target: Target, fixed: Storage | None) -> Value:
+    """The value whose texture will be the output's."""
+    if isinstance(output, View) and not fixed and rearrangement(output) is not None:
+        # NHWC and NCHW are the same texels, so a last transpose may need no pass.
+        inner, outer = channel_axis(output.source), channel_axis(output)
+        if inner is not None and outer is not None:
+            before = Tiling(output.source.shape, inner, target.max_texture_size)
+            after = Tiling(output.shape, outer, target.max_texture_size)
+            if before.size == after.size and before.locate(output.index) == after.locate(axes_of(output.shape)):
+                return output.source
+    return output if isinstance(output, Pointwise | Result) else Map("copy", output.shape, output.dtype, [output])

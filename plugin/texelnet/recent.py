@@ -1,0 +1,25 @@
+"""A bounded cache."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+class Recent(OrderedDict[Hashable, Item]):
+    """Keeps the items that were asked for last."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self.capacity = capacity
+
+    def obtain(self, key: Hashable, make: Callable[[], Item]) -> Item:
+        if (item := self.pop(key, None)) is None:
+            item = make()
+        self[key] = item
+        if len(self) > self.capacity:
+            self.popitem(last=False)
+        return item
