@@ -11,9 +11,9 @@ import argparse
 import dataclasses
 import json
 import multiprocessing
-import os
 import random
-from functools import lru_cache
+import time
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -22,7 +22,7 @@ import numpy as np
 import texelnet as tn
 from texelnet.compiler.target import Target
 from texelnet.kernels import conv_blocking
-from texelnet.kernels.conv_blocking import Blocking, Problem
+from texelnet.kernels.conv_blocking import Problem
 from texelnet.model import placeholder
 from texelnet.plan import compile_plan
 
@@ -42,18 +42,29 @@ class Layer(NamedTuple):
 
 LAYERS = [
     *(Layer(3, 32, 1280, 720, 9), Layer(32, 64, 1280, 720, 3, 2), Layer(64, 128, 640, 360, 3, 2)),
-    *(Layer(128, 128, 320, 180), Layer(128, 64, 320, 180, upsample=True), Layer(64, 32, 640, 360, upsample=True)),
+    *(
+        Layer(128, 128, 320, 180),
+        Layer(128, 64, 320, 180, upsample=True),
+        Layer(64, 32, 640, 360, upsample=True),
+    ),
     *(Layer(3, 8, 1920, 1080, 9), Layer(8, 16, 1920, 1080, 3, 2), Layer(16, 32, 960, 540, 3, 2)),
     *(Layer(32, 32, 480, 270), Layer(32, 16, 480, 270, upsample=True), Layer(16, 8, 960, 540, upsample=True)),
     *(Layer(32, 3, 1280, 720, 9, norm=False), Layer(8, 3, 1920, 1080, 9, norm=False)),
-    *(Layer(1, 64, 960, 540, 5, norm=False), Layer(64, 64, 960, 540, norm=False), Layer(32, 9, 960, 540, norm=False)),
-    *(Layer(64, 64, 56, 56, norm=False), Layer(256, 256, 14, 14, norm=False), Layer(3, 64, 224, 224, 7, 2, norm=False)),
+    *(
+        Layer(1, 64, 960, 540, 5, norm=False),
+        Layer(64, 64, 960, 540, norm=False),
+        Layer(32, 9, 960, 540, norm=False),
+    ),
+    *(
+        Layer(64, 64, 56, 56, norm=False),
+        Layer(256, 256, 14, 14, norm=False),
+        Layer(3, 64, 224, 224, 7, 2, norm=False),
+    ),
     *(Layer(24, 144, 56, 56, 1, norm=False), Layer(576, 96, 14, 14, 1, norm=False)),
     *(Layer(13, 5, 641, 359, norm=False), Layer(384, 1536, 197, 1, 1, norm=False)),
 ]
 
 
-@lru_cache(maxsize=1)
 def _model(layer: Layer) -> tn.Model:
     net = Builder(layer.inputs)
     x = net.relu(net.norm("input")) if layer.norm and layer.inputs > 3 else "input"
@@ -61,7 +72,14 @@ def _model(layer: Layer) -> tn.Model:
     return tn.load(net.model(net.norm(y) if layer.norm else net.relu(y), (layer.width, layer.height)))
 
 
-@lru_cache(maxsize=1)
+def _problem(model: tn.Model, precision: str) -> Problem:
+    spec = model.inputs["input"]
+    target = Target(half_storage=True, half_extension="any") if precision == "fp16" else Target()
+    with mock.patch.object(conv_blocking, "choose", wraps=conv_blocking.choose) as choose:
+        compile_plan(model.build({"input": placeholder(tuple(np.array(spec.shape).tolist()), spec.dtype)}), target)
+    return choose.call_args.args[0]
+
+
 def _input(layer: Layer, precision: str) -> tn.Tensor:
     """Stored as a layer before would have left it."""
     net = Builder(layer.inputs)
@@ -70,58 +88,54 @@ def _input(layer: Layer, precision: str) -> tn.Tensor:
         return worker.copy_output()
 
 
-def _problem(layer: Layer, precision: str) -> Problem:
-    x = placeholder((1, layer.inputs, layer.height, layer.width), np.dtype(np.float32))
-    target = Target(half_storage=True, half_extension="any") if precision == "fp16" else Target()
-    with mock.patch.object(conv_blocking, "choose", wraps=conv_blocking.choose) as choose:
-        compile_plan(_model(layer).build({"input": x}), target)
-    return choose.call_args.args[0]
-
-
-_turn: Any = None
-
-
-def _share(lock: Any) -> None:
-    global _turn
-    _turn = lock
-
-
-def _time(job: tuple[Layer, str, Problem, Blocking]) -> dict[str, Any]:
-    layer, precision, problem, blocking = job
-    with mock.patch.object(conv_blocking, "choose", return_value=blocking):
-        worker = tn.Worker(_model(layer), precision=precision)
+def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> list[dict[str, Any]]:
+    model = _model(layer)
+    problem = _problem(model, precision)
+    if precision == "fp16" and not problem.half:
+        return []
+    ranked = sorted(conv_blocking.candidates(problem), key=lambda one: conv_blocking.cost(problem, one))
+    blockings = ranked[:best] + random.sample(ranked[best:200], min(others, len(ranked[best:200])))
+    with tn.Worker(model, precision=precision) as worker, worker._gpu:
         worker.set_input("input", _input(layer, precision))
-        worker._compile(worker._inputs, {})
-    with _turn, worker:
-        seconds = max(row.seconds for row in worker.profile(3) if row.name.startswith("conv"))
-    fields = {"problem": dataclasses.asdict(problem), "blocking": dataclasses.astuple(blocking)}
-    return {"layer": layer, "precision": precision, "ms": seconds * 1e3, **fields}
+        plans = []
+        for blocking in blockings:
+            worker._plans.clear()
+            with mock.patch.object(conv_blocking, "choose", return_value=blocking):
+                plans.append(worker._compile(worker._inputs, {}))
+        names = [dispatch.name[:4] for dispatch in plans[0][0].replay.plan.dispatches]
+        with turn:
+            warm = time.perf_counter() + 0.5  # a GPU that has idled runs at a fraction of its clock
+            while time.perf_counter() < warm:
+                for compiled, bindings in plans:
+                    compiled.replay.run(bindings)
+                worker.wait()
+            rounds = [[one.replay.time(bindings)[names.index("conv")] for one, bindings in plans] for _ in range(4)]
+    common = {"layer": layer, "precision": precision, "problem": dataclasses.asdict(problem)}
+    pairs = zip(blockings, np.min(rounds, axis=0), strict=True)
+    return [{**common, "blocking": dataclasses.astuple(one), "ms": seconds * 1e3} for one, seconds in pairs]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output")
     parser.add_argument("--best", type=int, default=20, help="how many of the model's favourites to time")
-    parser.add_argument("--others", type=int, default=20, help="and how many of the next few hundred")
+    parser.add_argument("--others", type=int, default=20, help="and how many of the runners-up")
     parser.add_argument("--layers", type=int, nargs="+", default=range(len(LAYERS)))
     parser.add_argument("--precisions", nargs="+", default=["fp32", "fp16"])
     arguments = parser.parse_args()
-    jobs = []
-    for layer, precision in ((LAYERS[n], one) for n in arguments.layers for one in arguments.precisions):
-        problem = _problem(layer, precision)
-        ranked = sorted(conv_blocking.candidates(problem), key=lambda one: conv_blocking.cost(problem, one))
-        rest = ranked[arguments.best : 250]
-        chosen = ranked[: arguments.best] + random.sample(rest, min(arguments.others, len(rest)))
-        jobs += [(layer, precision, problem, blocking) for blocking in chosen]
     spawn = multiprocessing.get_context("spawn")
-    groups: dict[str, list[dict[str, Any]]] = {}
-    with spawn.Pool(os.cpu_count(), _share, [spawn.Lock()]) as pool, open(arguments.output, "w") as file:
-        for result in pool.imap(_time, jobs, chunksize=10):
-            print(json.dumps(result), file=file, flush=True)
-            groups.setdefault(f"{tuple(result['layer'])} {result['precision']}", []).append(result)
-    for name, results in groups.items():
-        best = min(results, key=lambda result: result["ms"])
-        print(f"{name}: chosen {results[0]['ms']:.3f} ms, best {best['ms']:.3f} ms with {best['blocking']}")
+    with (
+        spawn.Manager() as manager,
+        ProcessPoolExecutor(None, spawn) as pool,
+        open(arguments.output, "w") as file,
+    ):
+        options = arguments.best, arguments.others, manager.Lock()
+        jobs = [pool.submit(_sweep, LAYERS[n], one, *options) for n in arguments.layers for one in arguments.precisions]
+        for results in filter(None, (job.result() for job in jobs)):
+            print(*map(json.dumps, results), sep="\n", file=file, flush=True)
+            chosen, best = results[0], min(results, key=lambda result: result["ms"])
+            times = f"chosen {chosen['ms']:.3f} ms, best {best['ms']:.3f} ms with {best['blocking']}"
+            print(*chosen["layer"], f"{chosen['precision']}: {times}")
 
 
 if __name__ == "__main__":

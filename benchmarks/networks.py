@@ -95,7 +95,15 @@ def mobilenetv2(size: Sequence[int]) -> onnx.ModelProto:
         return net.node("Clip", x, net.constant(0), net.constant(6))
 
     x = relu6(net.conv("input", 32, 3, 2))
-    stages = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)]
+    stages = [
+        (1, 16, 1, 1),
+        (6, 24, 2, 2),
+        (6, 32, 3, 2),
+        (6, 64, 4, 2),
+        (6, 96, 3, 1),
+        (6, 160, 3, 2),
+        (6, 320, 1, 1),
+    ]
     for expansion, outputs, repeats, stride in stages:
         for repeat in range(repeats):
             wide = net.channels[x] * expansion

@@ -23,7 +23,9 @@ def error_of(runner: Runner, name: str, wanted: Sequence[Array]) -> float:
     return float(np.max(errors))
 
 
-def measure(engine: str, precision: str, name: str, wanted: Sequence[Array], runs: int, profile: bool) -> tuple[str, str]:
+def measure(
+    engine: str, precision: str, name: str, wanted: Sequence[Array], runs: int, profile: bool
+) -> tuple[str, str]:
     """A cell of the table, and a line for the log."""
     try:
         runner = ENGINES[engine][0](name, CASES[name].model(), precision)
@@ -44,4 +46,7 @@ def measure(engine: str, precision: str, name: str, wanted: Sequence[Array], run
         times.append((time.perf_counter() - start) * 1e3)
     median = statistics.median(times)
     details = f"\n{runner.profile()}" if profile and runner.profile else ""
-    return f"{median:.3g}" if median < 100 else f"{median:.0f}", f"{median:.3f} ms, error {error:.1e}{details}"
+    return (
+        f"{median:.3g}" if median < 100 else f"{median:.0f}",
+        f"{median:.3f} ms, error {error:.1e}{details}",
+    )

@@ -14,10 +14,7 @@
 
 layout(local_size_x = THREADS_X, local_size_y = THREADS_Y, local_size_z = THREADS_Z) in;
 
-#define THREADS (THREADS_X * THREADS_Y * THREADS_Z)
-#define PHASES (PHASES_X * PHASES_Y)
-#define COLUMN_ROWS ((ROWS - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1)
-#define SLICE_WEIGHTS (THREADS_Z * TAPS_X * TAPS_Y * LANES * SLICES)
+#define COLUMN_WEIGHTS (TAPS_Y * LANES * SLICES)
 
 #if HALF
 #define real4 f16vec4
@@ -25,13 +22,13 @@ layout(local_size_x = THREADS_X, local_size_y = THREADS_Y, local_size_z = THREAD
 #define real4 vec4
 #endif
 
-#include "generated"
+{{generated}}
 
 #if MOMENTS
-#include "lib/moments.glsl"
+% include "lib/moments.glsl"
 #define State Moments
 #define TEAM (THREADS_X * THREADS_Y)
-#include "lib/team.glsl"
+% include "lib/team.glsl"
 #endif
 
 // A row of the patch is sorted by x modulo the stride, so that neighbouring threads read neighbours.
@@ -42,26 +39,56 @@ shared real4 weights[STAGE * SLICE_WEIGHTS];
 
 int patch_offset(int y, int x) { return y * PITCH + remainder(x, STRIDE_X) * COMB + quotient(x, STRIDE_X); }
 
-void stage(int image, int group, int block, int first_slice, ivec2 corner) {
-    int thread = int(gl_LocalInvocationIndex);
-#pragma unroll
-    for (int start = 0; start < PATCH_HEIGHT * PATCH_WIDTH; start += THREADS) {
-        int y = start + thread, x = take_digit(y, PATCH_WIDTH);
-        if (y < PATCH_HEIGHT) {
-            // A tile that hangs over the edge repeats it; those outputs are not stored.
-            ivec2 at = min(corner + ivec2(x, y), ivec2(INPUT_WIDTH - 1, INPUT_HEIGHT - 1));
-#pragma unroll
-            for (int s = 0; s < STAGE; s++)
-                inputs[s * PATCH_HEIGHT * PITCH + patch_offset(y, x)] =
-                    real4(load(image, group, first_slice + s, at.y, at.x));
-        }
-    }
-#pragma unroll
-    for (int start = 0; start < STAGE * SLICE_WEIGHTS; start += THREADS) {
-        int number = start + thread;
-        if (number < STAGE * SLICE_WEIGHTS) weights[number] = real4(load_weight(block, first_slice, number));
-    }
+// Each thread carries a few texels of a stage from memory to shared memory. Fetching all before
+// writing any lets their latencies overlap.
+% set patch_turns = range(-(PATCH_HEIGHT * PATCH_WIDTH // -THREADS))
+% set weight_turns = range(-(STAGE * SLICE_WEIGHTS // -THREADS))
+real4 carried_inputs[{{patch_turns | length}}][STAGE], carried_weights[{{weight_turns | length}}];
+
+// In the last turn, spare threads repeat the last texel.
+int patch_texel(int turn) { return min(turn * THREADS + int(gl_LocalInvocationIndex), PATCH_HEIGHT * PATCH_WIDTH - 1); }
+int weight_texel(int turn) { return min(turn * THREADS + int(gl_LocalInvocationIndex), STAGE * SLICE_WEIGHTS - 1); }
+
+void fetch_stage(int image, int group, int block, int first_slice, ivec2 corner) {
+    ivec2 at;
+    % for turn in patch_turns
+    at.y = patch_texel({{turn}}), at.x = take_digit(at.y, PATCH_WIDTH);
+    at = min(corner + at, ivec2(INPUT_WIDTH - 1, INPUT_HEIGHT - 1));  // a tile may hang over the edge
+    % for s in range(STAGE)
+    carried_inputs[{{turn}}][{{s}}] = real4(load(image, group, first_slice + {{s}}, at.y, at.x));
+    % endfor
+    % endfor
+    % for turn in weight_turns
+    carried_weights[{{turn}}] = real4(load_weight(block, first_slice, weight_texel({{turn}})));
+    % endfor
 }
+
+void share_stage() {
+    int x, y;
+    % for turn in patch_turns
+    y = patch_texel({{turn}}), x = take_digit(y, PATCH_WIDTH);
+    % for s in range(STAGE)
+    inputs[{{s}} * PATCH_HEIGHT * PITCH + patch_offset(y, x)] = carried_inputs[{{turn}}][{{s}}];
+    % endfor
+    % endfor
+    % for turn in weight_turns
+    weights[weight_texel({{turn}})] = carried_weights[{{turn}}];
+    % endfor
+}
+
+#if MOMENTS
+// Of a thread's first `rows` pixels. Deviations from the first one are small, whatever the mean.
+Moments moments_of(vec4 column[ROWS], int rows) {
+    vec4 drift = vec4(0), squares = vec4(0), deviation;
+    % for r in range(1, ROWS)
+    deviation = {{r}} < rows ? column[{{r}}] - column[0] : vec4(0);
+    drift += deviation;
+    squares += deviation * deviation;
+    % endfor
+    vec4 shift = drift / float(max(rows, 1));
+    return Moments(rows > 0 ? column[0] + shift : vec4(0), squares - drift * shift, float(rows));
+}
+#endif
 
 void main() {
     int image = group_number();
@@ -80,78 +107,62 @@ void main() {
     ivec2 window = within * ivec2(STRIDE_X, STRIDE_Y)
         + ivec2(quotient(phase.x + SHIFT_X, PHASES_X), quotient(phase.y + SHIFT_Y, PHASES_Y));
 
-    vec4 sums[ROWS][SLICES];
-#pragma unroll
-    for (int r = 0; r < ROWS; r++)
-#pragma unroll
-        for (int o = 0; o < SLICES; o++) sums[r][o] = vec4(0);
+    // Loops over the register block are unrolled by the template, since drivers will not do it reliably.
+    % set registers = cross(range(SLICES), range(ROWS))
+    vec4 sums[SLICES][ROWS];
+    % for o, r in registers
+    sums[{{o}}][{{r}}] = vec4(0);
+    % endfor
 
     for (int first_slice = 0; first_slice < INPUT_SLICES; first_slice += STAGE) {
+        fetch_stage(image, group, block, first_slice, tile * ivec2(STRIDE_X, STRIDE_Y));
         SYNCHRONIZE();
-        stage(image, group, block, first_slice, tile * ivec2(STRIDE_X, STRIDE_Y));
+        share_stage();
         SYNCHRONIZE();
 
-#if HALF
-        // Only the short sum of one stage is taken in 16 bits.
-        real4 partial[ROWS][SLICES];
-#pragma unroll
-        for (int r = 0; r < ROWS; r++)
-#pragma unroll
-            for (int o = 0; o < SLICES; o++) partial[r][o] = real4(0);
-#else
-#define partial sums
-#endif
-        for (int step = 0; step < STAGE * TAPS_X; step++) {
-            int s = step, tap_x = take_digit(s, TAPS_X);
-            int top = s * PATCH_HEIGHT * PITCH + patch_offset(window.y, window.x + tap_x * DILATION_X);
-            int number = s * SLICE_WEIGHTS + (int(gl_LocalInvocationID.z) * TAPS_X + tap_x) * TAPS_Y * LANES * SLICES;
-            real4 column[COLUMN_ROWS];
-#pragma unroll
-            for (int y = 0; y < COLUMN_ROWS; y++) column[y] = inputs[top + y * PITCH];
-#pragma unroll
-            for (int tap_y = 0; tap_y < TAPS_Y; tap_y++)
-#pragma unroll
-                for (int lane = 0; lane < LANES; lane++)
-#pragma unroll
-                    for (int o = 0; o < SLICES; o++) {
-                        real4 weight = weights[number + (tap_y * LANES + lane) * SLICES + o];
-#pragma unroll
-                        for (int r = 0; r < ROWS; r++)
-                            partial[r][o] += column[r * STRIDE_Y + tap_y * DILATION_Y][lane] * weight;
-                    }
-        }
-#if HALF
-#pragma unroll
-        for (int r = 0; r < ROWS; r++)
-#pragma unroll
-            for (int o = 0; o < SLICES; o++) sums[r][o] += vec4(partial[r][o]);
-#endif
+        % set running = "brief" if HALF else "sums"
+        % if HALF
+        real4 brief[SLICES][ROWS];  // only the short sum of one stage is taken in 16 bits
+        % for o, r in registers
+        brief[{{o}}][{{r}}] = real4(0);
+        % endfor
+        % endif
+        for (int s = 0; s < STAGE; s++)
+            for (int tap_x = 0; tap_x < TAPS_X; tap_x++) {
+                int top = s * PATCH_HEIGHT * PITCH + patch_offset(window.y, window.x + tap_x * DILATION_X);
+                int first = s * SLICE_WEIGHTS + (int(gl_LocalInvocationID.z) * TAPS_X + tap_x) * COLUMN_WEIGHTS;
+                real4 weight;
+                % for y in range((ROWS - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1)
+                real4 row{{y}} = inputs[top + {{y}} * PITCH];
+                % endfor
+                % for tap_y, lane, o in cross(range(TAPS_Y), "xyzw"[:LANES], range(SLICES))
+                weight = weights[first + {{loop.index0}}];
+                % for r in range(ROWS)
+                {{running}}[{{o}}][{{r}}] += row{{r * STRIDE_Y + tap_y * DILATION_Y}}.{{lane}} * weight;
+                % endfor
+                % endfor
+            }
+        % for o, r in registers if HALF
+        sums[{{o}}][{{r}}] += vec4(brief[{{o}}][{{r}}]);
+        % endfor
     }
 
     ivec2 pixel = (tile + within) * ivec2(PHASES_X, PHASES_Y) + phase;
-    int rows = pixel.x < OUTPUT_WIDTH ? clamp((OUTPUT_HEIGHT - pixel.y + PHASES_Y - 1) / PHASES_Y, 0, ROWS) : 0;
-#pragma unroll
-    for (int o = 0; o < SLICES; o++) {
-        bool wanted = unit * SLICES + o < OUTPUT_SLICES;
-        int slice = group * OUTPUT_SLICES + unit * SLICES + o;
-#pragma unroll
-        for (int r = 0; r < ROWS; r++)
-            if (wanted && r < rows) sums[r][o] = store(image, slice, pixel.y + r * PHASES_Y, pixel.x, sums[r][o]);
+    int rows = pixel.x < OUTPUT_WIDTH ? min(quotient(max(OUTPUT_HEIGHT - pixel.y, 0) + PHASES_Y - 1, PHASES_Y), ROWS) : 0;
+    % for o in range(SLICES)
+    {
+        bool wanted = unit * SLICES + {{o}} < OUTPUT_SLICES;
+        int slice = group * OUTPUT_SLICES + unit * SLICES + {{o}};
+        % for r in range(ROWS)
+        if (wanted && {{r}} < rows)
+            sums[{{o}}][{{r}}] = store(image, slice, pixel.y + {{r}} * PHASES_Y, pixel.x, sums[{{o}}][{{r}}]);
+        % endfor
 #if MOMENTS
-        // Deviations from the thread's first sample are small, whatever the mean.
-        vec4 drift = vec4(0), squares = vec4(0);
-#pragma unroll
-        for (int r = 1; r < ROWS; r++) {
-            vec4 deviation = r < rows ? sums[r][o] - sums[0][o] : vec4(0);
-            drift += deviation;
-            squares += deviation * deviation;
-        }
-        vec4 shift = drift / float(max(rows, 1));
-        Moments own = Moments(sums[0][o] + shift, squares - drift * shift, float(rows));
-        Moments all = merge_team(rows > 0 ? own : NO_SAMPLES);
+        Moments all = merge_team(moments_of(sums[{{o}}], rows));
         if (wanted && within == ivec2(0))
             store_moments(image, slice, tile_y * PHASES_Y + phase.y, tile_x * PHASES_X + phase.x,
                           all.mean, variance_of(all), vec4(all.count));
 #endif
     }
+    % endfor
 }

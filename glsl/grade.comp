@@ -7,7 +7,7 @@
 
 layout(local_size_x = THREADS) in;
 
-#include "generated"
+{{generated}}
 
 const ivec3 LAST = ivec3(REDS, GREENS, BLUES) - 1;
 

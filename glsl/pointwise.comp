@@ -3,7 +3,7 @@
 
 layout(local_size_x = THREADS) in;
 
-#include "generated"
+{{generated}}
 
 void main() {
     int texel = group_number() * THREADS + int(gl_LocalInvocationIndex);

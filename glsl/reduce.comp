@@ -11,10 +11,10 @@
 
 layout(local_size_x = THREADS) in;
 
-#include "generated"
+{{generated}}
 
 #if MOMENTS
-#include "lib/moments.glsl"
+% include "lib/moments.glsl"
 #define State Moments
 #define NOTHING NO_SAMPLES
 #define SWIZZLED(state, order) Moments(state.mean.order, state.squares.order, state.count)
@@ -37,7 +37,7 @@ void store_state(int texel, int part, State state) { store(texel, part, divide(s
 #endif
 
 #if TEAM > 1
-#include "lib/team.glsl"
+% include "lib/team.glsl"
 #endif
 
 #define SHARE ((ITEMS + PARTS - 1) / PARTS)

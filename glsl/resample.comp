@@ -6,7 +6,7 @@
 
 layout(local_size_x = THREADS) in;
 
-#include "generated"
+{{generated}}
 
 const ivec2 SOURCE = ivec2(SOURCE_WIDTH, SOURCE_HEIGHT);
 const vec2 SCALE = vec2(SOURCE) / vec2(WIDTH, HEIGHT);

@@ -7,12 +7,12 @@ State merge_team(State own) {
     int thread = int(gl_LocalInvocationIndex);
     SYNCHRONIZE();
     team_states[thread] = own;
-#pragma unroll
-    for (int reach = TEAM / 2; reach > 0; reach /= 2) {
+    for (int halvings = 1; TEAM >> halvings > 0; halvings++) {
+        int reach = TEAM >> halvings;
         SYNCHRONIZE();
         // The first threads take all the pairs that are left, so that the others' warps can idle.
         if (thread < THREADS / TEAM * reach) {
-            int first = quotient(thread, reach) * TEAM + remainder(thread, reach);
+            int first = ((thread & -reach) << halvings) + (thread & (reach - 1));
             team_states[first] = merge(team_states[first], team_states[first + reach]);
         }
     }

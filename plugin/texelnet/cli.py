@@ -21,7 +21,7 @@ from .model import Model, load
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     """The options that `load_model` reads, besides `model`."""
     # So that a range such as -1,1 is taken as a value, not as an option.
-    parser._negative_number_matcher = re.compile(r"-[\d.]")  # type: ignore[attr-defined]
+    parser._negative_number_matcher = re.compile(r"-[\d.]")
     parser.add_argument("--input-range", metavar="BLACK,WHITE", help="as the model takes them; default: 0,1")
     parser.add_argument("--output-range", metavar="BLACK,WHITE", help="such as 0,255; default: found by a probe")
     parser.add_argument("--precision", choices=["fp32", "fp16"], default="fp32")

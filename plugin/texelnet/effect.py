@@ -60,7 +60,11 @@ class ImageEffect:
         self.close()
 
     def __call__(
-        self, source: Texture | Framebuffer | PictureView, target: Texture | Framebuffer, /, **other_inputs: Feed
+        self,
+        source: Texture | Framebuffer | PictureView,
+        target: Texture | Framebuffer,
+        /,
+        **other_inputs: Feed,
     ) -> None:
         view = source if isinstance(source, PictureView) else from_texture(source)
         with self.worker._gpu as gpu:
@@ -72,7 +76,7 @@ class ImageEffect:
         gpu = self.worker._gpu
         result = photograph(gpu, self._apply(layer, other_inputs))
         if layer.components < 4:
-            return result if result.getextrema()[3] != (255, 255) else result.convert("RGB")
+            return result.convert("RGB") if result.getchannel("A").getextrema() == (255, 255) else result
         alpha = photograph(gpu, layer.picture().then(pictures.resized, size=result.size)).getchannel("A")
         result.putalpha(alpha)
         return result
@@ -103,7 +107,9 @@ class ImageEffect:
         fitted = replace(layer, picture=picture, size=padded, components=3)
         self.worker.execute({self._input: PictureView(self.worker._gpu, [fitted])})
         result = self.worker.peek_output(self._output)
-        if len(result.shape) not in (2, 3, 4) or not conversions.guess_layout(result.shape) and not result._meaning.layout:
+        if len(result.shape) not in (2, 3, 4) or (
+            not conversions.guess_layout(result.shape) and not result._meaning.layout
+        ):
             raise ModelError(f"expected a model that gives a picture, got the shape {result.shape}")
         sizes = sizes_by_letter(result.shape, result._layout())
         return result, (max(size[0] * sizes["W"] // padded[0], 1), max(size[1] * sizes["H"] // padded[1], 1))
@@ -137,7 +143,9 @@ class ImageEffect:
         shapes = {name: tensor.shape for name, tensor in self.worker._inputs.items()}
         shapes[self._input] = tuple(sizes[letter] for letter in self._layout)
         if missing := [f"{name!r}: {spec}" for name, spec in self.model.inputs.items() if name not in shapes]:
-            raise InputError(f"expected a value for each of the model's other inputs, got none for {', '.join(missing)}")
+            raise InputError(
+                f"expected a value for each of the model's other inputs, got none for {', '.join(missing)}"
+            )
         inputs = {name: placeholder(shapes[name], spec.dtype) for name, spec in self.model.inputs.items()}
         shape = self.model.build(inputs)[self._output].shape
         made = dict(zip(input_layout(shape), shape, strict=False))
@@ -153,10 +161,10 @@ class ImageEffect:
             result, _ = self._run(from_image(card, self.worker.ctx)._layers[0])
         finally:
             self.render_scale = scale
-        low, high = np.percentile(result.numpy().astype(np.float32), [2, 98])
+        low, high = np.percentile(result.numpy().astype(np.float32), [10, 90])  # models overshoot at edges
         for black, white in _USUAL_RANGES:
-            margin = (white - black) * 0.35
-            if black - margin <= low and high <= white + margin and (white == 1 or high > 16):
+            margin = (white - black) / 4
+            if black - margin <= low and black + margin <= high <= white + margin:
                 return black, white
         raise ModelError(
             f"expected outputs from 0 to 1, -1 to 1 or 0 to 255, got {low:.3g} to {high:.3g} for a test card; "

@@ -66,7 +66,8 @@ class Recipe(NamedTuple):
 
 def split(roots: Sequence[Expression]) -> tuple[Recipe, dict[Hashable, Any]]:
     numbers: dict[Expression, int] = {}
-    steps, bindings = [], {}
+    steps: list[Any] = []
+    bindings = {}
     pending = list(roots)
     while pending:
         expression = pending[-1]

@@ -53,7 +53,9 @@ class Plan:
 
     @property
     def activation_bytes(self) -> int:
-        return sum(slot.nbytes for slot in self.slots) + sum({out.number: out.storage.nbytes for out in self.outputs.values()}.values())
+        return sum(slot.nbytes for slot in self.slots) + sum(
+            {out.number: out.storage.nbytes for out in self.outputs.values()}.values()
+        )
 
 
 def compile_plan(outputs: Mapping[str, Value], target: Target, fixed: Storage | None = None) -> Plan:

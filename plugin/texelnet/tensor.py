@@ -58,7 +58,13 @@ class Tensor:
         self.upload(array)
 
     @classmethod
-    def zeros(cls, shape: int | Sequence[int], dtype: DTypeLike = np.float32, ctx: Context | None = None, **options: Any) -> Tensor:
+    def zeros(
+        cls,
+        shape: int | Sequence[int],
+        dtype: DTypeLike = np.float32,
+        ctx: Context | None = None,
+        **options: Any,
+    ) -> Tensor:
         return Tensor(np.broadcast_to(np.zeros((), dtype), shape), ctx, **options)
 
     @staticmethod
@@ -66,7 +72,7 @@ class Tensor:
         gpu: Device,
         storage: Storage,
         dtype: DType,
-        meaning: Meaning = Meaning(),  # noqa: B008
+        meaning: Meaning = Meaning(),
         name: str | None = None,
         texture: OwnedTexture | None = None,
     ) -> Tensor:
@@ -79,7 +85,7 @@ class Tensor:
         gpu: Device,
         storage: Storage,
         dtype: DType,
-        meaning: Meaning = Meaning(),  # noqa: B008
+        meaning: Meaning = Meaning(),
         name: str | None = None,
         texture: OwnedTexture | None = None,
     ) -> None:
@@ -250,7 +256,7 @@ def evaluate(
     gpu: Device,
     expression: Expression,
     storage: Storage,
-    meaning: Meaning = Meaning(),  # noqa: B008
+    meaning: Meaning = Meaning(),
     name: str | None = None,
 ) -> Tensor:
     with gpu:
@@ -280,9 +286,19 @@ def present(
         surface.direct &= all(bound is not surface.attachment for bound in split([picture])[1].values())
         with surface.image(masked) as texture:
             kept = [stored(texture, storage, storage.lane)] if masked else []
-            options = {"swizzle": swizzle, "linear": linear and not surface.srgb, "mask": mask, "lane": storage.lane}
+            options = {
+                "swizzle": swizzle,
+                "linear": linear and not surface.srgb,
+                "mask": mask,
+                "lane": storage.lane,
+            }
             sized = picture.then(pictures.resized, size=storage.tiling.size)
-            _run(gpu, sized.then(conversions.encode, *kept, flip=origin == "bottom", **options), storage, texture)
+            _run(
+                gpu,
+                sized.then(conversions.encode, *kept, flip=origin == "bottom", **options),
+                storage,
+                texture,
+            )
 
 
 def photograph(gpu: Device, picture: Expression) -> Image:

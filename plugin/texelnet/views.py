@@ -154,7 +154,12 @@ def from_texture(
 
 
 def texture_picture(
-    texture: object, storage: Any, components: int = 4, srgb: bool = False, linear: bool = False, origin: str = "bottom"
+    texture: object,
+    storage: Any,
+    components: int = 4,
+    srgb: bool = False,
+    linear: bool = False,
+    origin: str = "bottom",
 ) -> Expression:
     options = {"srgb": srgb or linear, "flip": origin == "bottom", "white": 1, "order": "rgba"}
     texels = stored(texture, storage, storage.lane)
@@ -189,7 +194,13 @@ def from_image(
     texels = Tensor._blank(gpu, storage_for(array.shape, array.dtype, gpu.max_texture_size, axis=2), array.dtype)
     texels.upload(array)
     white = np.iinfo(array.dtype).max if array.dtype.kind == "u" else 1
-    options = {"components": components, "srgb": False, "flip": False, "white": white, "order": _ORDERS[order]}
+    options = {
+        "components": components,
+        "srgb": False,
+        "flip": False,
+        "white": white,
+        "order": _ORDERS[order],
+    }
     layer = Layer(
         lambda: texels._expression().then(conversions.decode, **options),
         4 if components == 2 else components,  # grey with alpha

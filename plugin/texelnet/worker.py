@@ -245,7 +245,10 @@ class Worker:
 
     def _expire_outputs(self) -> None:
         for tensor in self._outputs.values():
-            tensor._texture, tensor._ending = None, "expired: a peeked output lasts until the worker's next run"
+            tensor._texture, tensor._ending = (
+                None,
+                "expired: a peeked output lasts until the worker's next run",
+            )
         self._outputs = {}
 
     def _has_shapes(self) -> bool:

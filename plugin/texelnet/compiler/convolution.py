@@ -18,6 +18,7 @@ from .tiling import Array, ceil_div
 # The kernel keeps a tile's input and weights in shared memory, which bounds the windows it takes.
 _MOST_TAPS, _MOST_SPAN, _MOST_STRIDE = 11, 17, 4
 _MOST_TERMS = 8192  # in one sum; a longer one would pass Mesa's cap on loop iterations
+_UPSAMPLINGS = [(factor, shift) for factor in (4, 3, 2) for shift in range(factor)]
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,7 @@ class Convolution(Operation):
 
     channel_axis = 1
 
-    def __init__(
-        self, x: Value, weights: Value, groups: int, windows: Sequence[Window], size: Sequence[int]
-    ) -> None:
+    def __init__(self, x: Value, weights: Value, groups: int, windows: Sequence[Window], size: Sequence[int]) -> None:
         super().__init__([x, weights], (x.shape[0], weights.shape[1], *size), [x.dtype])
         self.groups, self.windows = groups, tuple(windows)
 
@@ -138,7 +137,7 @@ def _undo_upsampling(x: Value, weights: Constant, axis: int, window: Window) -> 
     """
     length = x.shape[axis]
     origins = _origins(x, axis, depth=8)
-    for factor, shift in ((factor, shift) for factor in (4, 3, 2) for shift in range(factor)):
+    for factor, shift in _UPSAMPLINGS:
         run = (np.arange(length) + shift) // factor
         repeats = np.all((origins[1:] == origins[:-1]) | (run[1:] != run[:-1]))
         if repeats and window.stride == window.dilation == 1 and window.taps > 1 and length > 2 * factor:
@@ -164,7 +163,7 @@ def _origins(x: Value, axis: int, depth: int) -> Array:
             return None
         return {place: index.evaluate({name: positions}) for place, index in moving.items()}
 
-    labels = [np.zeros_like(positions)]
+    labels: list[Array] = [np.zeros_like(positions)]
     if isinstance(x, Constant) and not x.array.strides[axis]:
         pass
     elif depth and isinstance(x, View) and (reads := along(x.index)) is not None:

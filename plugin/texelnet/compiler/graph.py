@@ -136,7 +136,7 @@ class Operation:
 
     def __init__(self, inputs: Iterable[Value], shape: Iterable[int], dtypes: Iterable[DTypeLike]) -> None:
         self.inputs, self.shape = tuple(inputs), tuple(shape)
-        self.results = tuple(Result(self, dtype) for dtype in dtypes)
+        self.results: tuple[Value, ...] = tuple(Result(self, dtype) for dtype in dtypes)
 
 
 class Result(Value):

@@ -33,7 +33,7 @@ def channel_axis(value: Value) -> int | None:
 def _follow(root: Value, origin: Callable[[Value], int | None]) -> int | None:
     """Carry an axis from the nearest large operand that has one, through maps and views, to `root`."""
     pending: list[tuple[Value, ...]] = [(root,)]
-    seen = set()
+    seen: set[Value] = set()
     while pending and len(seen) < _MOST_FOLLOWED:
         *users, value = path = pending.pop()
         if value in seen or not value.rank:
@@ -69,7 +69,7 @@ def precise_values(values: list[Value]) -> set[Value]:
     whatever holds a constant beyond the range of a half.
     """
     statistics: dict[Value, int] = {}  # the size of the largest statistic that a value comes from
-    huge = set()
+    huge: set[Value] = set()
     for value in values:
         if isinstance(value, Result):
             statistics[value] = value.size if value.operation.precise else 0

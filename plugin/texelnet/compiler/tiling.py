@@ -27,7 +27,7 @@ def ceil_div(count: int, step: int) -> int:
 
 def default_axis(shape: Shape) -> int:
     """The axis to pack when nothing says which holds the channels."""
-    channels_last = len(shape) == 4 and shape[3] <= 4 < shape[1]
+    channels_last = len(shape) == 4 and shape[3] <= 4 < min(shape[1:3])
     return max(len(shape) - 1, 0) if len(shape) < 4 or channels_last else 1
 
 

@@ -57,7 +57,7 @@ def _network(proto: onnx.ModelProto, wanted: Sequence[str] | None) -> Network:
     if opset is None or not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise ModelError(f"expected an opset from {OLDEST_OPSET} to {NEWEST_OPSET}, got {opset}")
     stored = {tensor.name: tensor for tensor in graph.initializer}
-    stored |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}  # type: ignore[misc]
+    stored |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
     given = {value.name: value for value in graph.input if value.name not in stored}
     makers = {name: node for node in graph.node for name in node.output if name}
 

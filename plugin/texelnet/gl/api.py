@@ -15,14 +15,26 @@ COLOR_BUFFER_BIT = 0x4000
 CURRENT_PROGRAM = 0x8B8D
 DRAW_FRAMEBUFFER, DRAW_FRAMEBUFFER_BINDING = 0x8CA9, 0x8CA6
 FRAMEBUFFER_COMPLETE, FRAMEBUFFER_SRGB = 0x8CD5, 0x8DB9
-IMAGE_BINDING = (0x8F3A, 0x8F3B, 0x8F3C, 0x8F3D, 0x8F3E, 0x906E)  # name, level, layered, layer, access, format
+IMAGE_BINDING = (
+    0x8F3A,
+    0x8F3B,
+    0x8F3C,
+    0x8F3D,
+    0x8F3E,
+    0x906E,
+)  # name, level, layered, layer, access, format
 MAX_TEXTURE_SIZE = 0x0D33
 NEAREST, LINEAR = 0x2600, 0x2601
 PACK_ALIGNMENT, UNPACK_ALIGNMENT = 0x0D05, 0x0CF5
 # Swap bytes, row length, skip rows and skip pixels, for packing and for unpacking; then skip images.
 PIXEL_STORE_ZEROS = (0x0D00, 0x0D02, 0x0D03, 0x0D04, 0x0CF0, 0x0CF2, 0x0CF3, 0x0CF4, 0x806B, 0x806D)
 PIXEL_PACK_BUFFER, PIXEL_UNPACK_BUFFER, ARRAY_BUFFER, QUERY_BUFFER = 0x88EB, 0x88EC, 0x8892, 0x9192
-BUFFER_BINDINGS = {PIXEL_PACK_BUFFER: 0x88ED, PIXEL_UNPACK_BUFFER: 0x88EF, ARRAY_BUFFER: 0x8894, QUERY_BUFFER: 0x9193}
+BUFFER_BINDINGS = {
+    PIXEL_PACK_BUFFER: 0x88ED,
+    PIXEL_UNPACK_BUFFER: 0x88EF,
+    ARRAY_BUFFER: 0x8894,
+    QUERY_BUFFER: 0x9193,
+}
 PRIMITIVE_RESTART_FIXED_INDEX, PRIMITIVE_RESTART, PRIMITIVE_RESTART_INDEX = 0x8D69, 0x8F9D, 0x8F9E
 QUERY_RESULT, TIMESTAMP = 0x8866, 0x8E28
 RASTERIZER_DISCARD = 0x8C89
@@ -57,6 +69,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "Disablei": (None, c_uint, c_uint),
     "Enable": (None, c_uint),
     "Enablei": (None, c_uint, c_uint),
+    "Flush": (None,),
     "FramebufferRenderbuffer": (None, *[c_uint] * 4),
     "FramebufferTexture": (None, c_uint, c_uint, c_uint, c_int),
     "GenFramebuffers": (None, c_int, c_void_p),

@@ -6,6 +6,8 @@ import itertools
 import re
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import moderngl
@@ -57,28 +59,34 @@ def _wrap(gl: Api, binding: native.Binding) -> Context:
     guard = Guard(gl)
     guard.attachment()
     try:
-        return _keeping_default(lambda: moderngl.init_context(binding) or moderngl.get_context())
+        with _keeping_default():
+            moderngl.init_context(binding)
+            return moderngl.get_context()
     finally:
         guard.restore()
 
 
 def _enter_headless() -> Context:
-    if not _headless:
-        settings: dict[str, Any] = {"backend": "egl"} if sys.platform == "linux" else {}
+    if _headless:
+        _headless[0].mglo.__enter__()
+        return _headless[0]
+    settings: dict[str, Any] = {"backend": "egl"} if sys.platform == "linux" else {}
+    for version in 430, 330:  # an older context only serves to say how old the driver is
         try:
-            _headless.append(_keeping_default(lambda: moderngl.create_standalone_context(require=430, **settings)))
+            with _keeping_default():
+                _headless.append(moderngl.create_standalone_context(require=version, **settings))
+            return _headless[0]
         except Exception as error:  # glcontext raises nothing more specific
-            raise DeviceError(f"expected a driver for OpenGL 4.3 or newer, but no context opens: {error}") from error
-    else:
-        _headless[0].__enter__()
-    return _headless[0]
+            failure = error
+    raise DeviceError(f"expected a driver for OpenGL 4.3 or newer, but no context opens: {failure}")
 
 
-def _keeping_default(make: Any) -> Context:
+@contextmanager
+def _keeping_default() -> Iterator[None]:
     """moderngl makes each new context its process-wide default, which is the host's to choose."""
     store = moderngl._store  # type: ignore[attr-defined]
     default = store.default_context
     try:
-        return make()
+        yield
     finally:
         store.default_context = default

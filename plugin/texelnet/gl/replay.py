@@ -21,6 +21,7 @@ Bindings = Mapping[Hashable, Any]
 
 _BETWEEN = moderngl.TEXTURE_FETCH_BARRIER_BIT | moderngl.SHADER_IMAGE_ACCESS_BARRIER_BIT
 _AFTER = _BETWEEN | moderngl.TEXTURE_UPDATE_BARRIER_BIT | moderngl.FRAMEBUFFER_BARRIER_BIT
+_FLOPS_TO_FLUSH = 10**9
 
 
 class _Command(NamedTuple):
@@ -31,6 +32,7 @@ class _Command(NamedTuple):
     reads: list[tuple[int, Hashable]]
     writes: list[tuple[int, Hashable]]
     uniforms: list[tuple[Any, Hashable]]
+    flush: bool
 
 
 class Replay:
@@ -45,9 +47,14 @@ class Replay:
                 made = device.shared((owner, kind, number), lambda kind=kind: device.texture(*kind))  # type: ignore[misc]
                 self._textures[slot] = self._keep(made)
         self._commands = []
+        queued, flushed = 0, _FLOPS_TO_FLUSH // 3
         for barrier, dispatch in zip(plan.barriers, plan.dispatches, strict=True):
             program = self._keep(device.program(dispatch.source))
             uniforms = [(program.get(f"parameter{n}", None), one.key) for n, one in enumerate(dispatch.uniforms)]
+            # Drivers hold commands back. Flush early, so that the GPU works while we queue, and then ever less.
+            queued += dispatch.flops
+            flush = queued >= 3 * flushed
+            flushed = queued if flush else flushed
             self._commands.append(
                 _Command(
                     barrier,
@@ -57,6 +64,7 @@ class Replay:
                     list(enumerate(itertools.starmap(self._key, dispatch.reads.items()))),
                     list(enumerate(itertools.starmap(self._key, dispatch.writes.items()))),
                     [(uniform, key) for uniform, key in uniforms if uniform],
+                    flush,
                 )
             )
         self._samplers = max((len(command.reads) for command in self._commands), default=0)
@@ -71,7 +79,7 @@ class Replay:
         for unit in range(self._images):
             guard.image_unit(unit)
         bound, wait = {**self._textures, **bindings}, device.ctx.memory_barrier
-        for barrier, program, grid, buffer, reads, writes, uniforms in self._commands:
+        for barrier, program, grid, buffer, reads, writes, uniforms, flush in self._commands:
             if barrier:
                 wait(_BETWEEN)
             for unit, key in reads:
@@ -83,6 +91,8 @@ class Replay:
             if buffer:
                 buffer.bind_to_storage_buffer(0)
             program.run(*grid)
+            if flush:
+                device.gl.Flush()
             if after_each:
                 after_each()
         wait(_AFTER)

@@ -41,7 +41,11 @@ class Guard:
 
     def image_unit(self, unit: int) -> None:
         if self._first(("image", unit)):
-            self._later(self._gl.BindImageTexture, unit, *(self._gl.get_indexed(one, unit) for one in api.IMAGE_BINDING))
+            self._later(
+                self._gl.BindImageTexture,
+                unit,
+                *(self._gl.get_indexed(one, unit) for one in api.IMAGE_BINDING),
+            )
 
     def storage_buffer(self) -> None:
         gl = self._gl
@@ -101,7 +105,11 @@ class Guard:
         self.framebuffers()
         self.renderbuffer()
         self._later(gl.PrimitiveRestartIndex, gl.get(api.PRIMITIVE_RESTART_INDEX))
-        for capability in api.TEXTURE_CUBE_MAP_SEAMLESS, api.PRIMITIVE_RESTART, api.PRIMITIVE_RESTART_FIXED_INDEX:
+        for capability in (
+            api.TEXTURE_CUBE_MAP_SEAMLESS,
+            api.PRIMITIVE_RESTART,
+            api.PRIMITIVE_RESTART_FIXED_INDEX,
+        ):
             self._later(gl.Enable if gl.IsEnabled(capability) else gl.Disable, capability)
         for target in range(8):  # the draw buffers that OpenGL 4.3 guarantees
             self._later(gl.BlendFuncSeparatei, target, *(gl.get_indexed(one, target) for one in api.BLEND_FACTORS))

@@ -17,7 +17,6 @@ from .device import Device
 
 Texture = moderngl.Texture
 Framebuffer = moderngl.Framebuffer
-Rectangle = tuple[int, int, int, int]
 
 _SRGB_FORMATS = {0x8C40, 0x8C41, 0x8C42, 0x8C43}
 _BYTE_FORMATS = {0x8051, 0x8058, *_SRGB_FORMATS}  # RGB8, RGBA8
@@ -47,12 +46,13 @@ def _lane(dtype: str) -> DType:
     return np.dtype(dtype if dtype[0] in "iu" else "f4")
 
 
-def _storage(width: int, height: int, lane: DType) -> Storage:
+def _storage(size: tuple[int, ...], lane: DType) -> Storage:
+    width, height = size
     return Storage(Tiling((height, width, 4), 2, max(width, height)), lane)
 
 
 def _check_alive(thing: Texture | Framebuffer | moderngl.Renderbuffer) -> None:
-    if isinstance(thing.mglo, moderngl.InvalidObject):  # type: ignore[attr-defined]
+    if isinstance(thing.mglo, moderngl.InvalidObject):
         raise InputError(f"expected a live {type(thing).__name__.lower()}, got one that was released")
 
 
@@ -66,7 +66,7 @@ class Source:
             raise InputError("expected a texture, or a framebuffer with one, that is not multisampled")
         self._texture = texture
         self.components = texture.components
-        self.storage = _storage(*texture.size, _lane(texture.dtype))
+        self.storage = _storage(texture.size, _lane(texture.dtype))
         with self.device:
             self.srgb = self.device.texture_parameter(self.texture, api.TEXTURE_INTERNAL_FORMAT) in _SRGB_FORMATS
 
@@ -82,7 +82,7 @@ class Surface:
 
     device: Device
     attachment: Texture | moderngl.Renderbuffer | Framebuffer
-    area: Rectangle
+    area: tuple[int, ...]
     dtype: str
     srgb: bool = False
     direct: bool = False
@@ -92,7 +92,9 @@ class Surface:
         if device_of(target) is not device:
             raise DeviceError("expected a target in the tensor's own OpenGL context, got one from another")
         _check_alive(target)
-        attachment = target.color_attachments[0] if isinstance(target, Framebuffer) and target.color_attachments else target
+        attachment = (
+            target.color_attachments[0] if isinstance(target, Framebuffer) and target.color_attachments else target
+        )
         if isinstance(attachment, Framebuffer):
             # OpenGL cannot tell the window's size, but a program keeps the screen's viewport at it.
             x, y, width, height = (0, 0, *attachment.size) if attachment.glo else attachment.viewport
@@ -114,7 +116,7 @@ class Surface:
 
     @property
     def storage(self) -> Storage:
-        return _storage(*self.area[2:], _lane(self.dtype))
+        return _storage(self.area[2:], _lane(self.dtype))
 
     @contextmanager
     def image(self, keep: bool) -> Iterator[Texture]:

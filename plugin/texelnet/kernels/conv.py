@@ -26,9 +26,18 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     vertical, horizontal = convolution.windows
     groups, inputs = convolution.groups, weights.shape[2]
     narrow = progress.target.half_storage and isinstance(weights, Constant) and fits_half(weights)
-    half = narrow and progress.target.half_extension is not None and x not in progress.precise
+    # A picture's brightness dwarfs its detail. Summed in 16 bits, the detail is noise for a norm to amplify.
+    half = narrow and progress.target.half_extension is not None and inputs > 4 and x not in progress.precise
     problem = Problem(
-        batch * groups, inputs, channels // groups, height, width, vertical, horizontal, half, bool(step.gathers)
+        batch * groups,
+        inputs,
+        channels // groups,
+        height,
+        width,
+        vertical,
+        horizontal,
+        half,
+        bool(step.gathers),
     )
     blocking = conv_blocking.choose(problem)
     tiles_y, tiles_x, blocks = blocking.grid(problem)
@@ -79,6 +88,8 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
             2 * result.size * inputs * problem.taps,
             HALF=half,
             MOMENTS=problem.moments,
+            THREADS=blocking.threads,
+            SLICE_WEIGHTS=each,
             THREADS_X=blocking.threads_x,
             THREADS_Y=blocking.threads_y,
             THREADS_Z=blocking.threads_z,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,6 +11,8 @@ from functools import lru_cache
 from ..compiler.convolution import Window
 from ..compiler.target import SHARED_BYTES
 from ..compiler.tiling import ceil_div
+
+_PROCESSORS = 132  # of a large GPU; a smaller one loses little by being given more groups
 
 
 @dataclass(frozen=True)
@@ -87,23 +90,36 @@ class Blocking:
 
 def candidates(problem: Problem) -> Iterator[Blocking]:
     stages = [stage for stage in (1, 2, 3, 4, 8) if problem.input_slices % stage == 0]
-    for numbers in itertools.product((8, 16, 32), (1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4, 6, 8), (1, 2, 4), stages):
-        blocking = Blocking(*numbers)
-        if not 32 <= blocking.threads <= 256 or blocking.rows * blocking.slices > 16:
-            continue
-        if blocking.slices < 2 * problem.output_slices and blocking.shared_bytes(problem) <= SHARED_BYTES:
-            yield blocking
+    slices = range(1, min(problem.output_slices, 3) + 1)
+    for across, down, deep in itertools.product((8, 16, 32), (1, 2, 4, 8), (1, 2, 4, 8)):
+        if 32 <= across * down * deep <= 256 and deep < 2 * problem.output_slices * problem.phases:
+            for block in itertools.product((1, 2, 4, 6, 8), slices, stages):
+                blocking = Blocking(across, down, deep, *block)
+                if blocking.rows * blocking.slices <= 16 and blocking.shared_bytes(problem) <= SHARED_BYTES:
+                    yield blocking
 
 
 def cost(problem: Problem, blocking: Blocking) -> float:
+    """An estimate of time, in instructions. The numbers are fitted to the times from benchmarks/blockings.py."""
     tiles_y, tiles_x, blocks = blocking.grid(problem)
-    height, width = blocking.patch(problem)
-    weights = problem.taps * problem.lanes * blocking.slices
-    columns = problem.horizontal.taps * ((blocking.rows - 1) * problem.vertical.stride + problem.vertical.span)
-    staged = (height * width * 30 + blocking.slice_weights(problem) * 8) / blocking.threads
-    thread = problem.input_slices * (weights * (4 * blocking.rows + 3) + columns * 8 + staged + 60 / blocking.stage)
-    threads = problem.images * tiles_y * tiles_x * blocks * blocking.threads
-    return thread * max(threads, 65536)
+    stages = problem.input_slices / blocking.stage
+    carried_inputs = ceil_div(math.prod(blocking.patch(problem)), blocking.threads) * blocking.stage
+    carried_weights = ceil_div(blocking.slice_weights(problem) * blocking.stage, blocking.threads)
+    column = (blocking.rows - 1) * problem.vertical.stride + problem.vertical.span
+
+    products = problem.taps * problem.lanes * blocking.slices * (blocking.rows * min(problem.outputs, 4) + 1.25)
+    arithmetic = (products + 2.75 * problem.horizontal.taps * column) * (0.4 if problem.half else 1)
+    staging = 21 * carried_inputs + 8.5 * carried_weights + 20
+    statistics = 31 * math.log2(blocking.threads_x * blocking.threads_y) * problem.moments
+    thread = problem.input_slices * arithmetic + stages * staging + blocking.slices * (15 * blocking.rows + statistics)
+    # Large groups and blocks leave room for fewer groups at once, to hide each other's waits.
+    crowding = 0.07 * (blocking.threads > 128) + 0.07 * (blocking.rows * blocking.slices > 12)
+    thread *= 1 + crowding + 0.01 * max(carried_inputs + carried_weights - 6, 0)
+
+    throughput = ceil_div(problem.images * tiles_y * tiles_x * blocks, _PROCESSORS) * blocking.threads * thread
+    latency = 200 * (thread + 190 * stages)
+    merging = 240 * tiles_y * tiles_x * problem.phases * problem.moments  # in the dispatch that follows
+    return math.hypot(throughput, latency) + merging
 
 
 @lru_cache(maxsize=1024)

@@ -40,7 +40,10 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         partials = progress.temporaries((*step.shape, parts), [state.dtype for state in states])
         dispatches.append(_pass(states, axes, len(step.shape), partials, partials, 1, progress))
         states, axes = partials, (len(step.shape),)
-    return [*dispatches, _pass(states, axes, len(step.shape), operation.results, step.stores, divisor, progress)]
+    return [
+        *dispatches,
+        _pass(states, axes, len(step.shape), operation.results, step.stores, divisor, progress),
+    ]
 
 
 def _pass(

@@ -58,7 +58,7 @@ class Resources:
         return self._offsets[constant, axis]
 
     def declarations(self) -> list[str]:
-        lines = [source.read("lib/constants.glsl")] if self.buffer else []
+        lines = [source.render("lib/constants.glsl")] if self.buffer else []
         for unit, storage in enumerate(self.reads.values()):
             lines.append(f"layout(binding = {unit}) uniform {source.prefix(storage.lane)}sampler2D source{unit};")
         for unit, storage in enumerate(self.writes.values()):

@@ -107,10 +107,10 @@ class Shader:
             "#version 430",
             *([f"#extension {extension} : require"] if extension else []),
             *(f"#define {key} {int(value) if isinstance(value, bool) else value}" for key, value in defines.items()),
-            source.read("lib/common.glsl"),
+            source.render("lib/common.glsl"),
         ]
-        generated = "\n".join([source.read("lib/maths.glsl"), *self.resources.declarations(), *self.functions])
-        text = "\n".join([*header, source.read(template).replace('#include "generated"', generated)])
+        generated = "\n".join([source.render("lib/maths.glsl"), *self.resources.declarations(), *self.functions])
+        text = "\n".join([*header, source.render(template, generated=generated, **defines)])
         bound = self.resources
         self.progress.storages.update(bound.writes)
         return Dispatch(

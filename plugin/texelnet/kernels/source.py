@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-import re
-from functools import cache
+import itertools
 from pathlib import Path
 
+import jinja2
 import numpy as np
 
 from ..compiler.tiling import Array, DType
 
 _PACKAGE = Path(__file__).parents[1]
 _FOLDER = _PACKAGE / "glsl" if (_PACKAGE / "glsl").is_dir() else _PACKAGE.parents[1] / "glsl"  # wheel or checkout
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_FOLDER),
+    undefined=jinja2.StrictUndefined,
+    line_statement_prefix="%",
+    keep_trailing_newline=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals["cross"] = lambda *ranges: list(itertools.product(*ranges))
 
 
-@cache
-def read(name: str) -> str:
-    """A file of glsl/ with its includes filled in, except for "generated"."""
-    text = (_FOLDER / name).read_text(encoding="utf-8")
-    return re.sub(r'^#include "(.+\.glsl)"$', lambda match: read(match[1]), text, flags=re.MULTILINE)
+def render(name: str, **values: object) -> str:
+    """A file of glsl/. Lines that start with % are Jinja's, and include files and unroll loops."""
+    return _TEMPLATES.get_template(name).render(values)
 
 
 def prefix(lane: DType) -> str:

@@ -137,7 +137,13 @@ def _pick(x: Value, axis: int, places: Array) -> Value:
 
 
 def _interpolate(
-    x: Value, axis: int, places: Array, kernel: Callable[[Array], Array], radius: int, shrink: float, exclude: bool
+    x: Value,
+    axis: int,
+    places: Array,
+    kernel: Callable[[Array], Array],
+    radius: int,
+    shrink: float,
+    exclude: bool,
 ) -> Value:
     if np.array_equal(places, np.arange(x.shape[axis])):
         return x

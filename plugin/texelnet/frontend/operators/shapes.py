@@ -24,7 +24,13 @@ def constant(
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
 ) -> Value:
-    forms = [(value, None), (sparse_value, None), (value_float, "f4"), (value_floats, "f4"), (value_int, "i8")]
+    forms = [
+        (value, None),
+        (sparse_value, None),
+        (value_float, "f4"),
+        (value_floats, "f4"),
+        (value_int, "i8"),
+    ]
     [result] = [Constant(data, dtype) for data, dtype in [*forms, (value_ints, "i8")] if data is not None]
     return result
 

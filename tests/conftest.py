@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import moderngl
+import pytest
+
+from texelnet.gl.context import attach
+
+
+@pytest.fixture(scope="session")
+def _headless():
+    return attach().ctx
+
+
+@pytest.fixture
+def ctx(_headless) -> moderngl.Context:
+    """The shared headless context. A test fails if it leaves a GL error there."""
+    assert attach().ctx is _headless
+    _headless.clear_errors()
+    yield _headless
+    assert _headless.error == "GL_NO_ERROR"
+
+
+@pytest.fixture(scope="session")
+def models():
+    folder = Path(os.environ.get("TEXELNET_TEST_DATA", ""), "models")
+    if not (folder / "manifest.json").is_file():
+        pytest.skip("TEXELNET_TEST_DATA has no models")
+    return folder

@@ -1,0 +1,96 @@
+import random
+
+import numpy as np
+import pytest
+
+from support import Graph, kernels, plan_of
+from texelnet.kernels import conv_blocking
+
+CASES = {
+    "plain": ((1, 8, 9, 35), (12, 8, 3, 3), {"pads": [1, 1, 1, 1]}),
+    "odd channels": ((2, 5, 7, 6), (13, 5, 3, 3), {}),
+    "one channel": ((1, 1, 9, 9), (1, 1, 5, 5), {"pads": [2, 2, 2, 2]}),
+    "pointwise": ((3, 7, 4, 5), (6, 7, 1, 1), {"kernel_shape": [1, 1]}),
+    "uneven": ((1, 6, 12, 13), (5, 6, 2, 4), {"pads": [0, 3, 2, 1], "strides": [2, 3]}),
+    "dilated": ((1, 4, 14, 15), (4, 4, 3, 3), {"dilations": [2, 3], "strides": [2, 1]}),
+    "very dilated": ((1, 5, 10, 12), (4, 5, 3, 3), {"dilations": [12, 24], "pads": [12, 24, 12, 24]}),
+    "widest window": ((1, 8, 30, 30), (8, 8, 11, 11), {"strides": [4, 4]}),
+    "patches": ((2, 3, 32, 48), (10, 3, 16, 16), {"strides": [16, 16]}),
+    "skipping": ((1, 8, 9, 9), (8, 8, 1, 1), {"strides": [2, 2]}),
+    "same upper": ((1, 3, 8, 9), (4, 3, 4, 3), {"auto_pad": "SAME_UPPER", "strides": [1, 2]}),
+    "same lower": ((1, 3, 8, 8), (4, 3, 4, 3), {"auto_pad": "SAME_LOWER", "strides": [1, 2]}),
+    "valid": ((1, 3, 8, 8), (4, 3, 3, 3), {"auto_pad": "VALID"}),
+    "groups": ((2, 16, 6, 6), (24, 8, 3, 3), {"group": 2}),
+    "odd groups": ((2, 9, 6, 6), (15, 3, 3, 3), {"group": 3}),
+    "depthwise": ((2, 7, 9, 9), (7, 1, 3, 3), {"group": 7, "pads": [1, 1, 1, 1], "strides": [2, 2]}),
+    "depthwise multiplier": ((1, 3, 9, 9), (6, 1, 3, 2), {"group": 3, "dilations": [2, 2]}),
+    "line": ((2, 6, 41), (5, 6, 5), {"pads": [2, 1], "strides": [2]}),
+    "long filter": ((1, 1, 300), (6, 1, 64), {"strides": [32]}),
+    "volume": (
+        (2, 6, 5, 6, 7),
+        (8, 3, 3, 2, 3),
+        {"pads": [1, 0, 1, 1, 1, 0], "strides": [2, 1, 2], "group": 2},
+    ),
+    "depthwise volume": ((1, 4, 4, 5, 5), (4, 1, 2, 3, 3), {"group": 4}),
+    "long sum": ((1, 2000, 3, 4), (3, 2000, 3, 3), {}),
+}
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("case", CASES)
+def test_attributes(ctx, case, precision):
+    (shape, filters, attributes), g = CASES[case], Graph()
+    g.check(g.Conv(g.noise(*shape), g.weights(*filters), g.normal(filters[0]), **attributes), precision=precision)
+
+
+@pytest.mark.parametrize("case", ["odd channels", "odd groups", "depthwise", "volume"])
+def test_weights_as_inputs(ctx, case):
+    (shape, filters, attributes), g = CASES[case], Graph()
+    g.check(g.Conv(g.noise(*shape), g.noise(*filters), g.noise(filters[0]), **attributes))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_blocking_gives_the_same_result(ctx, monkeypatch, seed):
+    draw, g = random.Random(seed), Graph(seed=seed)
+    monkeypatch.setattr(conv_blocking, "choose", lambda problem: draw.choice(list(conv_blocking.candidates(problem))))
+    x = g.noise(2, 15, 21, 19)
+    x = g.Resize(x, "", [1.0, 1, 2, 2]) if seed % 3 == 0 else x
+    y = g.Conv(x, g.weights(22, 15, 3, 3), pads=[1] * 4, strides=[1 + seed % 2] * 2)
+    g.check(
+        g.InstanceNormalization(y, g.normal(22), g.normal(22)),
+        precision=draw.choice(["fp32", "fp32", "fp16"]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("scales", "taps", "mode", "merged"),
+    [
+        ((2, 2), 3, "reflect", "2×2"),
+        ((2, 2), 3, "constant", "2×2"),
+        ((3, 1), 5, "edge", "3×5"),
+        ((4, 2), 2, "wrap", "2×2"),
+    ],
+)
+def test_upsampling_becomes_smaller_filters(ctx, scales, taps, mode, merged):
+    g = Graph()
+    x = g.Resize(g.noise(2, 5, 7, 6), "", [1.0, 1, *scales], mode="nearest")
+    x = g.Pad(g.Relu(x), [0, 0, taps // 2, taps // 2] * 2, mode=mode)
+    [dispatch] = plan_of(g.check(g.Conv(x, g.weights(6, 5, taps, taps)))).dispatches
+    assert dispatch.name.startswith(f"conv {merged}")
+
+
+def test_zero_padding_applies_after_a_fused_load(ctx):
+    g = Graph()
+    worker = g.check(g.Conv(g.Sigmoid(g.noise(1, 3, 5, 5)), g.weights(4, 3, 3, 3), pads=[1] * 4))
+    assert kernels(worker) == ["conv"]
+
+
+def test_unused_lanes_do_not_poison_a_sum(ctx):
+    g = Graph()
+    g.check(g.Conv(g.Reciprocal(g.input(np.abs(g.normal(1, 5, 4, 4)) + 1)), g.weights(3, 5, 3, 3)))
+
+
+def test_weights_beyond_the_smallest_storage_block(ctx):
+    g = Graph()
+    worker = g.check(g.Conv(g.noise(1, 768, 3, 3), g.weights(640, 768, 3, 3)))
+    assert all(len(dispatch.constants) <= 1 << 24 for dispatch in plan_of(worker).dispatches)

@@ -1,0 +1,109 @@
+"""Trained models against onnxruntime."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import texelnet as tn
+from support import BOUNDS, assert_agrees, error, oracle, photo, psnr
+from texelnet.compiler.target import Target
+from texelnet.model import placeholder
+from texelnet.plan import compile_plan
+
+PEAKS = {
+    "style_cjmills_mosaic": 255,
+    "style_magenta_multi26": 1,
+    "sr_espcn_x3": 1,
+    "style_magenta_transform": 1,
+}
+
+
+def feeds_for(models, name, content="noise"):
+    [entry] = [one for one in json.loads((models / "manifest.json").read_text()) if one["file"] == f"{name}.onnx"]
+    random, feeds = np.random.default_rng(0), {}
+    for key, shape in entry["inputs"].items():
+        array = random.uniform(*entry["input_range"], shape)
+        if key in entry["input_fill"]:
+            array = np.full(shape, entry["input_fill"][key])
+        elif content == "photo" and not feeds:
+            array = (
+                photo("astronaut", shape[2:0:-1]).transpose(0, 2, 3, 1)
+                if shape[3] == 3
+                else photo("astronaut", shape[:1:-1])[:, : shape[1]]
+            )
+        feeds[key] = array.astype(entry["input_dtypes"][key])
+    return feeds
+
+
+def at_any_size(model):
+    for value in *model.graph.input[:1], *model.graph.output:
+        for axis in 0, 2, 3:
+            value.type.tensor_type.shape.dim[axis].dim_param = f"{value.name}{axis}"
+    del model.graph.value_info[:]
+    return model
+
+
+def assert_picture(got, want, precision, peak):
+    assert_agrees(got, want, BOUNDS[precision])
+    assert psnr(*got.values(), *want.values(), peak) >= 40
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+@pytest.mark.parametrize("name", PEAKS)
+def test_accuracy(ctx, models, name, precision):
+    path = models / f"{name}.onnx"
+    with tn.Worker(tn.load(path), precision=precision) as worker:
+        for content in "noise", "photo":
+            feeds = feeds_for(models, name, content)
+            got, want = worker.run(feeds), oracle(onnx.load(path), feeds)
+            pair = (*got.values(), *want.values())
+            print(f"{name} {precision} {content}: error {error(*pair):.1e}, {psnr(*pair, PEAKS[name]):.1f} dB")
+            if name == "style_magenta_transform":  # its quantizers amplify rounding
+                assert error(*pair) <= 0.2 and psnr(*pair, 1) >= 25
+            else:
+                assert_picture(got, want, precision, PEAKS[name])
+
+
+def test_the_quantized_model_is_exact_without_its_activation_quantizers(ctx, models):
+    model = onnx.load(models / "style_magenta_transform.onnx")
+    constants = {tensor.name for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.input[0] not in constants:
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
+    del model.graph.value_info[:]
+    feeds = feeds_for(models, "style_magenta_transform", "photo")
+    assert_agrees(tn.Worker(tn.load(model)).run(feeds), oracle(model, feeds), 1e-4)
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+def test_mosaic_at_another_size_and_batch(ctx, models, precision):
+    path = models / "style_cjmills_mosaic.onnx"
+    flat = np.full((1, 3, 100, 152), 0.6, np.float32)
+    flat[:, 0, 30:50, 40:70] = 0.9
+    feeds = {"input.1": np.concatenate([photo("chelsea", (152, 100)), photo("coffee", (152, 100)), flat])}
+    got = tn.Worker(tn.load(path, dynamic=True), precision=precision).run(feeds)["140"]
+    want = oracle(at_any_size(onnx.load(path)), feeds)["140"]
+    for image in range(3):
+        print(f"mosaic 152×100 {precision}: error {error(got[image], want[image]):.1e}")
+        assert_picture({"": got[image]}, {"": want[image]}, precision, 255)
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+def test_espcn_at_another_size(ctx, models, precision):
+    path, feeds = models / "sr_espcn_x3.onnx", {"input": photo("coffee", (640, 360))[:, 1:2]}
+    model = at_any_size(onnx.load(path))
+    targets = [node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"]
+    for target, shape in zip(targets, ([1, 1, 3, 3, 360, 640], [1, 1, 1080, 1920]), strict=True):
+        target.CopyFrom(onnx.numpy_helper.from_array(np.array(shape)))
+    got, want = tn.Worker(tn.load(path, dynamic=True), precision=precision).run(feeds), oracle(model, feeds)
+    print(f"espcn 640×360 {precision}: error {error(got['output'], want['output']):.1e}")
+    assert_picture(got, want, precision, 1)
+
+
+def test_mosaic_at_1080p_fits_its_memory_and_has_no_pointwise_pass(models):
+    model = tn.load(models / "style_cjmills_mosaic.onnx", dynamic=True)
+    plan = compile_plan(model.build({"input.1": placeholder((1, 3, 1080, 1920), np.dtype("f4"))}), Target())
+    assert plan.activation_bytes <= 300e6
+    assert [dispatch.name.split()[0] for dispatch in plan.dispatches] == ["conv", "moments"] * 15 + ["conv"]
