@@ -127,21 +127,39 @@ void main() {
         brief[{{o}}][{{r}}] = real4(0);
         % endfor
         % endif
-        for (int s = 0; s < STAGE; s++)
+        for (int s = 0; s < STAGE; s++) {
+            % if PHASES_X * PHASES_Y > 1
+            // Taps weigh their difference from one shared sample, so that a flat image stays exactly flat.
+            ivec2 anchor = within + ivec2(ANCHOR_X, ANCHOR_Y);
+            real4 anchors[ROWS];
+            % for r in range(ROWS)
+            anchors[{{r}}] = inputs[s * PATCH_HEIGHT * PITCH + patch_offset(anchor.y + {{r}}, anchor.x)];
+            % endfor
+            % endif
             for (int tap_x = 0; tap_x < TAPS_X; tap_x++) {
                 int top = s * PATCH_HEIGHT * PITCH + patch_offset(window.y, window.x + tap_x * DILATION_X);
                 int first = s * SLICE_WEIGHTS + (int(gl_LocalInvocationID.z) * TAPS_X + tap_x) * COLUMN_WEIGHTS;
-                real4 weight;
+                real4 weight, tapped[ROWS];
                 % for y in range((ROWS - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1)
                 real4 row{{y}} = inputs[top + {{y}} * PITCH];
                 % endfor
-                % for tap_y, lane, o in cross(range(TAPS_Y), "xyzw"[:LANES], range(SLICES))
-                weight = weights[first + {{loop.index0}}];
+                % for tap_y in range(TAPS_Y)
                 % for r in range(ROWS)
-                {{running}}[{{o}}][{{r}}] += row{{r * STRIDE_Y + tap_y * DILATION_Y}}.{{lane}} * weight;
+                % if PHASES_X * PHASES_Y == 1
+                tapped[{{r}}] = row{{r * STRIDE_Y + tap_y * DILATION_Y}};
+                % else
+                tapped[{{r}}] = row{{r + tap_y}} - anchors[{{r}}] * real4(float(window + ivec2(tap_x, {{tap_y}}) != anchor));
+                % endif
+                % endfor
+                % for lane, o in cross("xyzw"[:LANES], range(SLICES))
+                weight = weights[first + {{tap_y * LANES * SLICES + loop.index0}}];
+                % for r in range(ROWS)
+                {{running}}[{{o}}][{{r}}] += tapped[{{r}}].{{lane}} * weight;
+                % endfor
                 % endfor
                 % endfor
             }
+        }
         % for o, r in registers if HALF
         sums[{{o}}][{{r}}] += vec4(brief[{{o}}][{{r}}]);
         % endfor

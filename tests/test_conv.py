@@ -94,3 +94,11 @@ def test_weights_beyond_the_smallest_storage_block(ctx):
     g = Graph()
     worker = g.check(g.Conv(g.noise(1, 768, 3, 3), g.weights(640, 768, 3, 3)))
     assert all(len(dispatch.constants) <= 1 << 24 for dispatch in plan_of(worker).dispatches)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_flat_image_stays_exactly_flat_through_upsampling(ctx, precision):
+    g = Graph()
+    x = g.Resize(g.input(np.broadcast_to(g.normal(1, 12, 1, 1), (1, 12, 6, 7))), "", [1.0, 1, 2, 2], mode="nearest")
+    y = g.Conv(g.Pad(x, [0, 0, 1, 1] * 2, mode="reflect"), g.weights(8, 12, 3, 3))
+    assert not np.ptp(g.check(y, precision=precision).peek_output().numpy(), axis=(2, 3)).any()

@@ -21,7 +21,7 @@ LAYERS = [
         "expression",
         "conversions",
     ),
-    *("model", "tensor", "views", "worker", "effect", "cli", "__main__", "__init__"),
+    *("transfer", "model", "tensor", "views", "worker", "effect", "cli", "__main__", "__init__"),
 ]
 OWNERS = {"onnx": "frontend", "moderngl": "gl", "ctypes": "gl"}
 

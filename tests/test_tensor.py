@@ -124,3 +124,22 @@ def test_a_dropped_tensor_frees_its_texture(ctx):
     gc.collect()
     tn.Tensor.zeros(4)
     assert type(texture.mglo).__name__ == "InvalidObject"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint8", "bool"])
+@pytest.mark.parametrize("shape", [(70001,), (3, 5, 67, 71)], ids=str)
+def test_large_arrays_are_tiled_on_the_gpu(ctx, shape, dtype):
+    array = sample(shape, dtype)[..., ::-1]
+    tensor = tn.Tensor(array)
+    np.testing.assert_array_equal(tensor.numpy(), array, strict=True)
+    assert tensor.texture.read() == tensor.tiling.pack(array, tensor._storage.lane).tobytes()
+
+
+@pytest.mark.parametrize("size", [2, 3, 4, 5, 7, 8, 9, 16])
+def test_reversed_axes(ctx, size):
+    """Addresses that descend from a small number are miscompiled by some drivers."""
+    g = Graph()
+    x = g.noise(2, 4, size, size)
+    g.check(
+        *(g.Slice(x, [-1] * len(axes), [-99] * len(axes), axes, [-1] * len(axes)) for axes in ([2], [3], [0, 2, 3]))
+    )

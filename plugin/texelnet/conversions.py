@@ -53,7 +53,7 @@ def decode(texels: Value, *, components: int, srgb: bool, flip: bool, white: flo
 
 
 def snap_to_bytes(picture: Value) -> Value:
-    """An 8-bit sRGB texture comes decoded, and drivers decode coarsely. This gives back its very bytes."""
+    """Round to 8 bits, which drivers do only roughly when they store a colour or decode sRGB."""
     return apply("round", picture * 255) / 255
 
 

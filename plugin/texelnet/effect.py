@@ -17,7 +17,8 @@ from .gl.context import Context
 from .gl.surfaces import Framebuffer, Texture
 from .model import Model, placeholder
 from .recent import Recent
-from .tensor import Tensor, photograph, present
+from .tensor import Tensor, photograph
+from .transfer import present
 from .views import Layer, PictureView, from_image, from_texture, input_layout
 from .worker import Feed, Worker
 

@@ -9,19 +9,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import conversions
-from .compiler import pictures
-from .compiler.tiling import Array, DType, Shape, Storage, Tiling, default_axis, lane_type, overflow
+from . import conversions, transfer
+from .compiler.tiling import Array, DType, Shape, Storage, Tiling, overflow
 from .conversions import PerChannel, Range, check_choice, four
 from .errors import DeviceError, InputError
-from .expression import Expression, parameter, split, stored
+from .expression import Expression, parameter, stored
 from .frontend.network import Spec
 from .gl.context import Context, attach
 from .gl.device import Device
 from .gl.device import Texture as OwnedTexture
-from .gl.replay import Replay
-from .gl.surfaces import Framebuffer, Surface, Texture
-from .plan import compile_plan
+from .gl.surfaces import Framebuffer, Texture
+from .transfer import present, storage_for
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -35,6 +33,9 @@ class Meaning:
 
     layout: str | None = None
     range: Range | None = None
+
+
+_UNKNOWN = Meaning()
 
 
 class Tensor:
@@ -110,7 +111,9 @@ class Tensor:
 
     @property
     def texture(self) -> Texture:
-        return self._held().object
+        if self._texture is None:
+            raise DeviceError(f"expected a usable tensor, got one that is {self._ending}")
+        return self._texture.object
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
@@ -141,16 +144,16 @@ class Tensor:
         if (array.shape, array.dtype) != (self.shape, self.dtype):
             raise InputError(f"expected {Spec(self.shape, self.dtype)}, got {Spec(array.shape, array.dtype)}")
         with self._gpu as gpu:
-            gpu.write(self._held(), self.tiling.pack(array, self._storage.lane))
+            transfer.upload(gpu, array, self._storage, self.texture)
 
     def numpy(self) -> Array:
         """A copy. Waits for the GPU."""
         with self._gpu as gpu:
-            return self.tiling.unpack(gpu.read(self._held(), self._storage.lane), self.dtype)
+            return transfer.download(gpu, self.texture, self._storage, self.dtype)
 
     def copy(self) -> Tensor:
         """A tensor of its own with the same contents, made on the GPU."""
-        return evaluate(self._gpu, self._expression(), self._storage, self._meaning, self.name)
+        return evaluate(self._gpu, self._expression(), self._storage, self._meaning)
 
     def to_texture(
         self,
@@ -175,8 +178,8 @@ class Tensor:
         with self._gpu as gpu:
             picture = self._picture(batch, from_channel, layout, scale, bias)
             if lut is not None:
-                table = lut if isinstance(lut, Tensor) else _table(gpu, as_array(lut))
-                picture = picture.then(conversions.graded, table._expression())
+                table = lut._expression() if isinstance(lut, Tensor) else _table(gpu, as_array(lut))
+                picture = picture.then(conversions.graded, table)
             present(gpu, picture, target, origin, swizzle, mask, linear)
 
     def to_image(
@@ -215,11 +218,6 @@ class Tensor:
         """How to read this tensor, as the model input that has this type and range, if any."""
         return stored(self.texture, self._storage, self.dtype)
 
-    def _held(self) -> OwnedTexture:
-        if self._texture is None:
-            raise DeviceError(f"expected a usable tensor, got one that is {self._ending}")
-        return self._texture
-
     def _whereabouts(self) -> str:
         width, height = self.tiling.size
         return f"in a {width}×{height} texture" if self._texture else self._ending
@@ -239,66 +237,11 @@ def as_array(value: ArrayLike) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-def storage_for(shape: Shape, dtype: DType, limit: int, axis: int | None = None) -> Storage:
-    return Storage(Tiling(shape, default_axis(shape) if axis is None else axis, limit), lane_type(dtype))
-
-
-def _run(gpu: Device, expression: Expression, storage: Storage, texture: Texture) -> None:
-    recipe, bindings = split([expression])
-
-    def compile_() -> Replay:
-        return Replay(gpu, compile_plan({"": recipe.build()[0]}, gpu.target(), storage))
-
-    gpu.conversions.obtain((recipe, storage), compile_).run({**bindings, 0: texture})
-
-
-def evaluate(
-    gpu: Device,
-    expression: Expression,
-    storage: Storage,
-    meaning: Meaning = Meaning(),
-    name: str | None = None,
-) -> Tensor:
+def evaluate(gpu: Device, expression: Expression, storage: Storage, meaning: Meaning = _UNKNOWN) -> Tensor:
     with gpu:
-        result = Tensor._blank(gpu, storage, expression.type[1], meaning, name)
-        _run(gpu, expression, storage, result.texture)
+        result = Tensor._blank(gpu, storage, expression.type[1], meaning)
+        transfer.evaluate(gpu, expression, storage, result.texture)
         return result
-
-
-def present(
-    gpu: Device,
-    picture: Expression,
-    target: Texture | Framebuffer,
-    origin: str = "bottom",
-    swizzle: str = "rgba",
-    mask: str = "rgba",
-    linear: bool = False,
-) -> None:
-    check_choice("origin", origin, ["bottom", "top"])
-    if len(swizzle) != 4 or not set(swizzle) <= set("rgba01") or not set(mask) <= set("rgba"):
-        raise InputError(f"expected a swizzle of four of 'rgba01' and a mask of 'rgba', got {swizzle!r}, {mask!r}")
-    with gpu:
-        surface, masked = Surface.of(gpu, target), set(mask) != set("rgba")
-        storage = surface.storage
-        if not storage.tiling.texels:  # a minimized window
-            return
-        # Threads would read texels that others have already written.
-        surface.direct &= all(bound is not surface.attachment for bound in split([picture])[1].values())
-        with surface.image(masked) as texture:
-            kept = [stored(texture, storage, storage.lane)] if masked else []
-            options = {
-                "swizzle": swizzle,
-                "linear": linear and not surface.srgb,
-                "mask": mask,
-                "lane": storage.lane,
-            }
-            sized = picture.then(pictures.resized, size=storage.tiling.size)
-            _run(
-                gpu,
-                sized.then(conversions.encode, *kept, flip=origin == "bottom", **options),
-                storage,
-                texture,
-            )
 
 
 def photograph(gpu: Device, picture: Expression) -> Image:
@@ -309,11 +252,8 @@ def photograph(gpu: Device, picture: Expression) -> Image:
         return fromarray(tensor.numpy())
 
 
-def _table(gpu: Device, array: Array) -> Tensor:
-    """A LUT's array in a texture that is kept from frame to frame."""
-    array = array.astype(np.float32) if array.dtype.kind == "f" else array
+def _table(gpu: Device, array: Array) -> Expression:
     storage = storage_for(array.shape, array.dtype, gpu.max_texture_size, max(array.ndim - 1, 0))
-    texture = gpu.scratch.obtain(storage, lambda: gpu.texture(storage.tiling.size, storage.lane))
-    table = Tensor._blank(gpu, storage, array.dtype, texture=texture)
-    table.upload(array)
-    return table
+    texture = transfer.scratch(gpu, storage)
+    transfer.upload(gpu, array, storage, texture)
+    return stored(texture, storage, array.dtype)

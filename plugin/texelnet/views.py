@@ -19,7 +19,8 @@ from .frontend.network import Spec
 from .gl.context import Context, attach
 from .gl.device import Device
 from .gl.surfaces import Framebuffer, Source, Texture
-from .tensor import Meaning, Tensor, as_array, evaluate, storage_for
+from .tensor import Meaning, Tensor, as_array, evaluate
+from .transfer import storage_for
 
 if TYPE_CHECKING:
     from PIL.Image import Image

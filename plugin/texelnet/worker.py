@@ -22,7 +22,8 @@ from .gl.replay import Replay
 from .model import Model
 from .plan import Output, compile_plan
 from .recent import Recent
-from .tensor import Meaning, Tensor, as_array, storage_for
+from .tensor import Meaning, Tensor, as_array
+from .transfer import storage_for
 from .views import Layer, PictureView, input_layout, texture_picture
 
 _log = logging.getLogger("texelnet")

@@ -39,6 +39,14 @@ class Window:
     def span(self) -> int:
         return (self.taps - 1) * self.dilation + 1 + (self.phases - 1 + self.shift) // self.phases
 
+    @property
+    def anchor(self) -> int:
+        """A position of the span that the windows of all phases hold."""
+        return self.span // 2
+
+    def anchor_tap(self, phase: int) -> int:
+        return self.anchor - (phase + self.shift) // self.phases
+
     def outputs(self, size: int) -> int:
         return (size - self.span) // self.stride + 1
 
@@ -47,6 +55,7 @@ class Convolution(Operation):
     """An unpadded NCHW convolution.
 
     Weights are (phase, output, input, y, x). With several groups, each has a multiple of four outputs.
+    With several phases, the anchor's tap weighs its sample, and the others their difference from that sample.
     """
 
     channel_axis = 1
@@ -123,14 +132,20 @@ def _planar(x: Value, weights: Value, windows: list[Window], groups: int) -> Val
             parts.append(_planar(part, narrow(weights, 1, span), windows, groups))
         return reduce(Value.__add__, parts)
     size = [window.outputs(length) for window, length in zip(windows, x.shape[2:], strict=True)]
-    weights = reshape(weights, (1, *weights.shape))
+    if not isinstance(weights, Constant) or any(window != Window(window.taps) for window in windows):
+        return Convolution(x, reshape(weights, (1, *weights.shape)), groups, windows, size).results[0]
+    array = weights.array[None]
     for axis in (2, 3):
-        if isinstance(weights, Constant):
-            x, weights, windows[axis - 2] = _undo_upsampling(x, weights, axis, windows[axis - 2])
-    return Convolution(x, weights, groups, windows, size).results[0]
+        x, array, windows[axis - 2] = _undo_upsampling(x, array, axis, windows[axis - 2])
+    if len(array) > 1:
+        # Phases that rounded differently would turn a flat image into a checkerboard, for a norm to amplify.
+        # Taken as differences, a flat image meets only the sum of the taps, which all phases share.
+        for phase, (py, px) in enumerate(np.ndindex(windows[0].phases, windows[1].phases)):
+            array[phase, ..., windows[0].anchor_tap(py), windows[1].anchor_tap(px)] = weights.array.sum((2, 3), float)
+    return Convolution(x, Constant(array, weights.dtype), groups, windows, size).results[0]
 
 
-def _undo_upsampling(x: Value, weights: Constant, axis: int, window: Window) -> tuple[Value, Value, Window]:
+def _undo_upsampling(x: Value, weights: Array, axis: int, window: Window) -> tuple[Value, Array, Window]:
     """Where `x` repeats each sample along an axis, add up the taps that would meet the same one.
 
     After nearest ×2, a 3×3 filter becomes four 2×2 filters on the small image: 4/9 of the work.
@@ -140,15 +155,15 @@ def _undo_upsampling(x: Value, weights: Constant, axis: int, window: Window) -> 
     for factor, shift in _UPSAMPLINGS:
         run = (np.arange(length) + shift) // factor
         repeats = np.all((origins[1:] == origins[:-1]) | (run[1:] != run[:-1]))
-        if repeats and window.stride == window.dilation == 1 and window.taps > 1 and length > 2 * factor:
+        if repeats and window.taps > 1 and length > 2 * factor:
             merged = [(np.arange(window.taps) + (phase + shift) % factor) // factor for phase in range(factor)]
             taps = int(np.max(merged)) + 1
             merge = np.eye(taps)[np.array(merged)]  # (phase, old tap, new tap)
-            array = np.einsum("qoiyx,pyt->qpoitx" if axis == 2 else "qoiyx,pxt->qpoiyt", weights.array, merge)
+            array = np.einsum("qoiyx,pyt->qpoitx" if axis == 2 else "qoiyx,pxt->qpoiyt", weights, merge)
             window = replace(window, taps=taps, phases=factor, shift=shift)
             size = ceil_div(length - weights.shape[axis + 1] + 1, factor) + window.span - 1
             small = remap(x, axis, size, lambda i, f=factor, s=shift: clamp(i * f + f - 1 - s, length))  # type: ignore[misc]
-            return small, Constant(array.reshape(-1, *array.shape[2:]), weights.dtype), window
+            return small, array.reshape(-1, *array.shape[2:]), window
     return x, weights, window
 
 

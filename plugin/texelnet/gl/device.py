@@ -43,8 +43,8 @@ class Device:
         self.garbage: deque[Any] = deque()
         self.name: str = gl.GetString(api.RENDERER).decode()
         self.max_texture_size = gl.get(api.MAX_TEXTURE_SIZE)
-        self.conversions: Recent[Any] = Recent(16)
-        self.scratch: Recent[Texture] = Recent(4)
+        self.conversions: Recent[Any] = Recent(32)
+        self.scratch: Recent[Texture] = Recent(8)
         self.framebuffers = [gl.ask(gl.GenFramebuffers, 1) for _ in ("scratch", "target")]
         self._binding, self._handle, self._serial = binding, handle, serial
         self._depth = 0
@@ -130,14 +130,20 @@ class Device:
         texture.use(0)
         return self.gl.ask(self.gl.GetTexLevelParameteriv, api.TEXTURE_2D, 0, parameter)
 
-    def write(self, texture: Texture, texels: Array) -> None:
+    def write(self, texture: moderngl.Texture, lanes: Array) -> None:
+        """Fill a texture row by row. The last row may be short."""
         self._before_transfer()
-        texture.object.write(texels)
+        lanes, width = lanes.ravel(), texture.width
+        rows, rest = divmod(lanes.size, width * 4)
+        if rows:
+            texture.write(lanes[: rows * width * 4], (0, 0, width, rows))
+        if rest:
+            texture.write(np.pad(lanes[-rest:], (0, width * 4 - rest)), (0, rows, width, 1))
 
-    def read(self, texture: Texture, lane: DType) -> Array:
+    def read(self, texture: moderngl.Texture, lane: DType) -> Array:
         self._before_transfer()
-        texels = np.empty((*texture.object.size[::-1], 4), lane)
-        texture.object.read_into(texels)
+        texels = np.empty((*texture.size[::-1], 4), lane)
+        texture.read_into(texels)
         return texels
 
     def _before_transfer(self) -> None:

@@ -77,7 +77,7 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     window = {
         f"{key.upper()}_{axis}": getattr(one, key)
         for axis, one in (("Y", vertical), ("X", horizontal))
-        for key in ("taps", "stride", "dilation", "phases", "shift")
+        for key in ("taps", "stride", "dilation", "phases", "shift", "anchor")
     }
     patch_height, patch_width = blocking.patch(problem)
     return [

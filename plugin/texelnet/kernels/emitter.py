@@ -107,12 +107,20 @@ class Emitter:
         position = clamp(y * tiling.size[0] + x, tiling.size[0] * tiling.size[1]) + offset
         half = array.dtype == np.float16
         reader = "constant_half" if half else f"constant_{source.vector(array.dtype)}"
-        return self._fetch(array.dtype, lambda texel: f"{reader}({texel})", (position, lane))
+        return self._fetch(array.dtype, lambda texel: f"{reader}({self.index(texel)})", (position, lane))
 
     def _texture(self, value: Value, storage: Storage, coordinates: Coordinates) -> str:
         sampler, kind = self.resources.sampler(value, storage), source.vector(value.dtype)
-        address = storage.tiling.locate(coordinates)
-        return self._fetch(value.dtype, lambda x, y: f"{kind}(texelFetch({sampler}, ivec2({x}, {y}), 0))", address)
+
+        def coordinate(index: Index) -> str:
+            # NVIDIA's 580 driver fetches the wrong texel at a coordinate such as `7 - y`.
+            descends = any(factor < 0 for factor in index.terms.values())
+            return f"max({self.index(index)}, 0)" if descends else self.index(index)
+
+        def read(x: Index, y: Index) -> str:
+            return f"{kind}(texelFetch({sampler}, ivec2({coordinate(x)}, {coordinate(y)}), 0))"
+
+        return self._fetch(value.dtype, read, storage.tiling.locate(coordinates))
 
     def _fetch(self, dtype: DType, read: Callable[..., str], address: Coordinates) -> str:
         """`address` is the arguments of `read`, which gives a texel, and then the lane in that texel."""
@@ -120,7 +128,7 @@ class Emitter:
         texels, components = [], []
         for lane in self._lanes():
             *place, component = (index.substitute({LANE: lane}) for index in address)
-            texels.append(self.name(kind, read(*map(self.index, place))))
+            texels.append(self.name(kind, read(*place)))
             components.append(component)
         if len(set(texels)) == 1 and address[-1] == self.lane and self.lane.names:
             return texels[0]
