@@ -20,10 +20,10 @@ from unittest import mock
 import numpy as np
 
 import texelnet as tn
+from texelnet.compiler.graph import placeholder
 from texelnet.compiler.target import Target
 from texelnet.kernels import conv_blocking
 from texelnet.kernels.conv_blocking import Problem
-from texelnet.model import placeholder
 from texelnet.plan import compile_plan
 
 from .networks import Builder
@@ -76,7 +76,8 @@ def _problem(model: tn.Model, precision: str) -> Problem:
     spec = model.inputs["input"]
     target = Target(half_storage=True, half_extension="any") if precision == "fp16" else Target()
     with mock.patch.object(conv_blocking, "choose", wraps=conv_blocking.choose) as choose:
-        compile_plan(model.build({"input": placeholder(tuple(np.array(spec.shape).tolist()), spec.dtype)}), target)
+        lowered: Any = model.lower({"input": placeholder(np.array(spec.shape).tolist(), spec.dtype)})
+        compile_plan(lowered.values.values(), target)
     return choose.call_args.args[0]
 
 
@@ -99,9 +100,9 @@ def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> l
         worker.set_input("input", _input(layer, precision))
         plans = []
         for blocking in blockings:
-            worker._plans.clear()
+            worker._engine.plans.clear()
             with mock.patch.object(conv_blocking, "choose", return_value=blocking):
-                plans.append(worker._compile(worker._inputs, {}))
+                plans.append(worker._engine.compile(worker._feeds(worker._inputs)))
         names = [dispatch.name[:4] for dispatch in plans[0][0].replay.plan.dispatches]
         with turn:
             warm = time.perf_counter() + 0.5  # a GPU that has idled runs at a fraction of its clock

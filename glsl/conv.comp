@@ -7,9 +7,9 @@
 // then serves 4 * SLICES outputs for each vertical tap, and a weight serves ROWS.
 //
 // Generated:
-//     vec4 load(int image, int group, int slice, int y, int x)
-//     vec4 load_weight(int block, int slice, int number)    four outputs' weights for one input
-//     vec4 store(int image, int slice, int y, int x, vec4 sum)    returns the value to take statistics of
+//     VALUE load(int image, int group, int slice, int y, int x)
+//     VALUE load_weight(int block, int slice, int number)    four outputs' weights for one input
+//     VALUE store(int image, int slice, int y, int x, VALUE sum)    returns the value to take statistics of
 //     void store_moments(int image, int slice, int y, int x, vec4 mean, vec4 variance, vec4 count)
 
 layout(local_size_x = THREADS_X, local_size_y = THREADS_Y, local_size_z = THREADS_Z) in;
@@ -19,7 +19,7 @@ layout(local_size_x = THREADS_X, local_size_y = THREADS_Y, local_size_z = THREAD
 #if HALF
 #define real4 f16vec4
 #else
-#define real4 vec4
+#define real4 VALUE
 #endif
 
 {{generated}}
@@ -109,9 +109,9 @@ void main() {
 
     // Loops over the register block are unrolled by the template, since drivers will not do it reliably.
     % set registers = cross(range(SLICES), range(ROWS))
-    vec4 sums[SLICES][ROWS];
+    VALUE sums[SLICES][ROWS];
     % for o, r in registers
-    sums[{{o}}][{{r}}] = vec4(0);
+    sums[{{o}}][{{r}}] = VALUE(0);
     % endfor
 
     for (int first_slice = 0; first_slice < INPUT_SLICES; first_slice += STAGE) {

@@ -1,8 +1,8 @@
-// Sums, or means and variances, of ITEMS items for each of TEXELS output texels.
+// Sums, products, extremes, or means and variances, of ITEMS items for each of TEXELS output texels.
 //
 // A team of threads takes one output texel or, when there are many items, one of its PARTS.
 //
-// Generated, for sums:
+// Generated, for all but moments:
 //     VALUE load_value(int texel, int item)
 //     void store(int texel, int part, VALUE value)
 // and for moments, where an item may stand for many samples:
@@ -28,12 +28,12 @@ void store_state(int texel, int part, State state) {
 }
 #else
 #define State VALUE
-#define NOTHING VALUE(0)
+#define NOTHING NEUTRAL
 #define SWIZZLED(state, order) state.order
 
-State merge(State a, State b) { return a + b; }
+State merge(State a, State b) { return MERGED; }
 State load_state(int texel, int item) { return load_value(texel, item); }
-void store_state(int texel, int part, State state) { store(texel, part, divide(state, VALUE(DIVISOR))); }
+void store_state(int texel, int part, State state) { store(texel, part, DIVISOR > 1 ? state / VALUE(DIVISOR) : state); }
 #endif
 
 #if TEAM > 1

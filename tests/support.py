@@ -108,7 +108,7 @@ def assert_agrees(got, want, bound):
 
 
 def plan_of(worker):
-    return worker._latest.replay.plan
+    return worker._engine.latest.replay.plan
 
 
 def kernels(worker):

@@ -8,8 +8,8 @@ import pytest
 
 import texelnet as tn
 from support import BOUNDS, assert_agrees, error, oracle, photo, psnr
+from texelnet.compiler.graph import placeholder
 from texelnet.compiler.target import Target
-from texelnet.model import placeholder
 from texelnet.plan import compile_plan
 
 PEAKS = {
@@ -104,6 +104,6 @@ def test_espcn_at_another_size(ctx, models, precision):
 
 def test_mosaic_at_1080p_fits_its_memory_and_has_no_pointwise_pass(models):
     model = tn.load(models / "style_cjmills_mosaic.onnx", dynamic=True)
-    plan = compile_plan(model.build({"input.1": placeholder((1, 3, 1080, 1920), np.dtype("f4"))}), Target())
+    plan = compile_plan(model.lower({"input.1": placeholder((1, 3, 1080, 1920), "f4")}).values.values(), Target())
     assert plan.activation_bytes <= 300e6
     assert [dispatch.name.split()[0] for dispatch in plan.dispatches] == ["conv", "moments"] * 15 + ["conv"]

@@ -21,7 +21,8 @@ LAYERS = [
         "expression",
         "conversions",
     ),
-    *("transfer", "model", "tensor", "views", "worker", "effect", "cli", "__main__", "__init__"),
+    *("transfer", "arithmetic", "calls", "model", "tracing", "tail", "engine", "tensor", "views", "ops", "worker"),
+    *("backend", "effect", "cli", "__main__", "__init__"),
 ]
 OWNERS = {"onnx": "frontend", "moderngl": "gl", "ctypes": "gl"}
 

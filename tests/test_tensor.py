@@ -132,7 +132,7 @@ def test_large_arrays_are_tiled_on_the_gpu(ctx, shape, dtype):
     array = sample(shape, dtype)[..., ::-1]
     tensor = tn.Tensor(array)
     np.testing.assert_array_equal(tensor.numpy(), array, strict=True)
-    assert tensor.texture.read() == tensor.tiling.pack(array, tensor._storage.lane).tobytes()
+    assert tensor.texture.read() == tensor.tiling.pack(array, tensor._content.storage.lane).tobytes()
 
 
 @pytest.mark.parametrize("size", [2, 3, 4, 5, 7, 8, 9, 16])

@@ -116,7 +116,7 @@ def test_plans_are_cached_by_the_values_that_decide_shapes(ctx):
     for halves in [1, 3], [3, 1], [1, 3]:
         feeds = g.feeds | {"x1": np.array(halves)}
         assert_agrees(worker.run(feeds), oracle(model, feeds), 0)
-    assert len(worker._plans) == 2
+    assert len(worker._engine.plans) == 2
 
 
 def test_after_prepare_a_frame_makes_nothing_and_reads_nothing_back(ctx, made, monkeypatch):

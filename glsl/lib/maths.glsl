@@ -18,9 +18,31 @@ vec4 round_to_half(vec4 v) {
     return vec4(unpackHalf2x16(packHalf2x16(v.xy)), unpackHalf2x16(packHalf2x16(v.zw)));
 }
 
-vec4 divide(vec4 a, vec4 b) { return a / b; }
+// NaN wins, as in NumPy.
+vec4 maximum(vec4 a, vec4 b) { return choose(isnan(b), b, choose(lessThan(a, b), b, a)); }
+vec4 minimum(vec4 a, vec4 b) { return choose(isnan(b), b, choose(lessThan(b, a), b, a)); }
+ivec4 maximum(ivec4 a, ivec4 b) { return max(a, b); }
+ivec4 minimum(ivec4 a, ivec4 b) { return min(a, b); }
+uvec4 maximum(uvec4 a, uvec4 b) { return max(a, b); }
+uvec4 minimum(uvec4 a, uvec4 b) { return min(a, b); }
+
+// GPUs multiply by a reciprocal, so 6 / 3 may miss 2. Where a floor or a rounding would notice, this is exact.
+vec4 divide(vec4 a, vec4 b) {
+    vec4 estimate = a / b, halves = roundEven(2.0 * estimate) * 0.5;
+    return choose(equal(halves * b, a), halves, estimate);
+}
 uvec4 divide(uvec4 a, uvec4 b) { return a / b; }
 ivec4 divide(ivec4 a, ivec4 b) { return ivec4(uvec4(abs(a)) / uvec4(abs(b))) * sign(a) * sign(b); }
+
+// The remainder with the sign of `a`, as in C.
+uvec4 fmod(uvec4 a, uvec4 b) { return a % b; }
+ivec4 fmod(ivec4 a, ivec4 b) { return a - divide(a, b) * b; }
+vec4 fmod(vec4 a, vec4 b) {
+    dvec4 size = abs(dvec4(a)), period = abs(dvec4(b));  // in doubles, the product below is exact
+    vec4 rest = vec4(size - floor(size / period) * period);
+    rest = choose(greaterThanEqual(rest, abs(b)), rest - abs(b), choose(lessThan(rest, vec4(0)), rest + abs(b), rest));
+    return choose(lessThan(abs(a), abs(b)), a, choose(lessThan(a, vec4(0)), -rest, rest));
+}
 
 // GLSL's pow is undefined for negative bases and for 0 to the 0.
 vec4 power(vec4 base, vec4 exponent) {
@@ -31,9 +53,59 @@ vec4 power(vec4 base, vec4 exponent) {
     return choose(equal(exponent, vec4(0)), vec4(1), result);
 }
 
-// GLSL's tanh overflows to NaN for large arguments on some drivers, and cancels for small ones.
+ivec4 power(ivec4 base, ivec4 exponent) {
+    ivec4 result = ivec4(1), square = base;
+    for (int bit = 0; bit < 31; bit++, square *= square)
+        result *= choose(bvec4(abs(exponent) >> bit & 1), square, ivec4(1));
+    return choose(lessThan(exponent, ivec4(0)), result * ivec4(equal(abs(base), ivec4(1))), result);
+}
+
+// Near zero, exp(x) - 1 and log(1 + x) would cancel to nothing; there, these use series.
+vec4 exp_minus_one(vec4 x) {
+    vec4 series = x + x * x * (1.0 / 2 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120 + x * (1.0 / 720)))));
+    return choose(lessThan(abs(x), vec4(0.25)), series, exp(x) - 1.0);
+}
+vec4 log_one_plus(vec4 x) {
+    vec4 s = x / (2.0 + x), square = s * s;
+    vec4 series = 2.0 * s * (1.0 + square * (1.0 / 3 + square * (1.0 / 5 + square * (1.0 / 7))));
+    return choose(lessThan(abs(x), vec4(0.25)), series, log(1.0 + x));
+}
+
+vec4 sigmoid(vec4 x) { return 1.0 / (1.0 + exp(-x)); }
+
+// GLSL's tanh overflows to NaN for large arguments on some drivers.
 vec4 hyperbolic_tangent(vec4 x) {
-    vec4 decay = exp(-2.0 * abs(x)), square = x * x;
-    vec4 series = x + x * square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0)));
-    return choose(lessThan(square, vec4(0.02)), series, sign(x) * (1.0 - decay) / (1.0 + decay));
+    vec4 drop = exp_minus_one(-2.0 * abs(x));
+    return sign(x) * -drop / (2.0 + drop);
+}
+
+// Abramowitz and Stegun, 7.1.26; near zero, the Taylor series.
+vec4 error_function(vec4 x) {
+    vec4 t = 1.0 / (1.0 + 0.3275911 * abs(x)), square = x * x;
+    vec4 tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+    vec4 series = 1.128379167 * x * (1.0 - square * (1.0 / 3 - square * (1.0 / 10 - square * (1.0 / 42))));
+    return choose(lessThan(square, vec4(0.06)), series, sign(x) * (1.0 - tail * exp(-square)));
+}
+
+// A GPU's sine is good only near zero. 2π comes in two parts, so that the first product is exact.
+vec4 wrap_angle(vec4 x) {
+    vec4 turns = roundEven(x * 0.159154943);
+    precise vec4 angle = (x - turns * 6.28125) - turns * 1.93530718e-3;
+    return angle;
+}
+
+// GLSL's atan may be off by 1e-4. This folds the argument to below tan(π/8), and sums the series.
+vec4 arc_tangent(vec4 x) {
+    vec4 size = abs(x);
+    bvec4 steep = greaterThan(size, vec4(2.41421356)), middle = greaterThan(size, vec4(0.41421356));
+    vec4 t = choose(steep, -1.0 / size, choose(middle, (size - 1.0) / (size + 1.0), size)), s = t * t;
+    vec4 series = t - t * s * (1.0 / 3 - s * (1.0 / 5 - s * (1.0 / 7 - s * (1.0 / 9 - s * (1.0 / 11 - s / 13)))));
+    return sign(x) * (series + 0.785398163 * (vec4(steep) + vec4(middle)));
+}
+
+// Chris Wellons's lowbias32: each bit of the input flips each bit of the output half of the time.
+uvec4 scramble(uvec4 bits) {
+    bits = (bits ^ bits >> 16) * 0x7feb352du;
+    bits = (bits ^ bits >> 15) * 0x846ca68bu;
+    return bits ^ bits >> 16;
 }

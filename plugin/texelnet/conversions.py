@@ -9,6 +9,7 @@ import numpy as np
 from .compiler import pictures
 from .compiler.graph import Constant, Value, apply, cast, clip
 from .compiler.movement import concatenate, narrow, pad, pad_axis, reshape, transpose
+from .compiler.movement import flip as flipped
 from .compiler.tiling import DType, Shape
 from .errors import InputError
 
@@ -49,7 +50,7 @@ def decode(texels: Value, *, components: int, srgb: bool, flip: bool, white: flo
         picture = pictures.swizzled(picture, ("rrr1", "rrrg", "rgb1")[min(components, 3) - 1])
     if srgb:
         picture = pictures.encode_srgb(picture)
-    return pictures.swizzled(pictures.flipped(picture) if flip else picture, order)
+    return pictures.swizzled(flipped(picture, 0) if flip else picture, order)
 
 
 def snap_to_bytes(picture: Value) -> Value:
@@ -130,7 +131,7 @@ def encode(picture: Value, *kept: Value, swizzle: str, linear: bool, flip: bool,
     """A picture as a target's texels. Channels outside `mask` come from `kept`."""
     picture = pictures.swizzled(picture, swizzle)
     picture = pictures.decode_srgb(picture) if linear else picture
-    texels = convert(pictures.flipped(picture) if flip else picture, dtype=lane)
+    texels = convert(flipped(picture, 0) if flip else picture, dtype=lane)
     return pictures.blend_channels([letter in mask for letter in "rgba"], texels, kept[0]) if kept else texels
 
 

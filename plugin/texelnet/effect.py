@@ -9,18 +9,19 @@ import numpy as np
 
 from . import conversions
 from .compiler import pictures
+from .compiler.graph import Value, placeholder
 from .compiler.tiling import ceil_div
 from .conversions import Range, sizes_by_letter
 from .errors import InputError, ModelError
 from .expression import Expression
 from .gl.context import Context
 from .gl.surfaces import Framebuffer, Texture
-from .model import Model, placeholder
+from .model import Model
 from .recent import Recent
 from .tensor import Tensor, photograph
 from .transfer import present
 from .views import Layer, PictureView, from_image, from_texture, input_layout
-from .worker import Feed, Worker
+from .worker import Input, Worker
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -65,13 +66,13 @@ class ImageEffect:
         source: Texture | Framebuffer | PictureView,
         target: Texture | Framebuffer,
         /,
-        **other_inputs: Feed,
+        **other_inputs: Input,
     ) -> None:
         view = source if isinstance(source, PictureView) else from_texture(source)
         with self.worker._gpu as gpu:
             present(gpu, self._apply(view._layers[0], other_inputs), target)
 
-    def process(self, image: Image, /, **other_inputs: Feed) -> Image:
+    def process(self, image: Image, /, **other_inputs: Input) -> Image:
         """The same for a Pillow image. The result is as large as the model makes it, and keeps any alpha."""
         [layer] = from_image(image, self.worker.ctx)._layers
         gpu = self.worker._gpu
@@ -85,7 +86,7 @@ class ImageEffect:
     def close(self) -> None:
         self.worker.close()
 
-    def _apply(self, layer: Layer, other_inputs: dict[str, Feed]) -> Expression:
+    def _apply(self, layer: Layer, other_inputs: dict[str, Input]) -> Expression:
         for name, value in other_inputs.items():
             self.worker.set_input(name, value)
         self.output_range = self.output_range or self._probe()
@@ -108,9 +109,7 @@ class ImageEffect:
         fitted = replace(layer, picture=picture, size=padded, components=3)
         self.worker.execute({self._input: PictureView(self.worker._gpu, [fitted])})
         result = self.worker.peek_output(self._output)
-        if len(result.shape) not in (2, 3, 4) or (
-            not conversions.guess_layout(result.shape) and not result._meaning.layout
-        ):
+        if not result._known_layout():
             raise ModelError(f"expected a model that gives a picture, got the shape {result.shape}")
         sizes = sizes_by_letter(result.shape, result._layout())
         return result, (max(size[0] * sizes["W"] // padded[0], 1), max(size[1] * sizes["H"] // padded[1], 1))
@@ -141,14 +140,16 @@ class ImageEffect:
 
     def _output_size(self, size: Size) -> Size:
         sizes = {"N": 1, "C": 3, "W": size[0], "H": size[1]} | self._declared
-        shapes = {name: tensor.shape for name, tensor in self.worker._inputs.items()}
+        others = {name: value for name, value in self.worker._inputs.items() if name != self._input}
+        shapes = {name: feed.expression.type[0] for name, feed in self.worker._feeds(others).items()}
         shapes[self._input] = tuple(sizes[letter] for letter in self._layout)
         if missing := [f"{name!r}: {spec}" for name, spec in self.model.inputs.items() if name not in shapes]:
             raise InputError(
                 f"expected a value for each of the model's other inputs, got none for {', '.join(missing)}"
             )
         inputs = {name: placeholder(shapes[name], spec.dtype) for name, spec in self.model.inputs.items()}
-        shape = self.model.build(inputs)[self._output].shape
+        output = self.model.lower(inputs).values.get(self._output)
+        shape = output.shape if isinstance(output, Value) else ()
         made = dict(zip(input_layout(shape), shape, strict=False))
         return max(made.get("W", 1), 1), max(made.get("H", 1), 1)
 

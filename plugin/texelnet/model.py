@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-import sys
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .compiler.graph import Constant, Input, Value, full
-from .compiler.tiling import DType, Shape, Storage, Tiling, default_axis, lane_type
+from .calls import Call, Symbol, stand_ins, symbols, tracing
+from .compiler.graph import Value, full, placeholder
+from .compiler.tiling import DType, Shape
 from .conversions import Range
 from .errors import InputError, ModelError
 from .frontend.dynamic import Resizer, freed
-from .frontend.lowering import check_supported, lower
+from .frontend.lowering import Hook, Lowered, Walk, check_supported, lower
 from .frontend.network import Network, Spec
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ _STANDARD_RANGES = {  # the values of ONNX's metadata key Image.NominalPixelRang
 
 
 class Model:
-    """Made by `load`. `inputs` and `outputs` map names to their `shape` and `dtype`."""
+    """Made by `load` or `trace`. `inputs` and `outputs` map names to their `shape` and `dtype`."""
 
     def __init__(
         self,
@@ -37,9 +39,10 @@ class Model:
         dynamic: bool = False,
         input_range: Range | None = None,
         output_range: Range | None = None,
+        at_opset: Callable[[int], Network] | None = None,
     ) -> None:
         check_supported(network)
-        self._network, self.dynamic = network, dynamic
+        self._network, self.dynamic, self._at_opset = network, dynamic, at_opset
         self.inputs = {name: freed(spec) if dynamic else spec for name, spec in network.inputs.items()}
         self.outputs = {name: freed(spec) if dynamic else spec for name, spec in network.outputs.items()}
         self.input_range = _range("input_range", input_range, network.metadata)
@@ -64,19 +67,75 @@ class Model:
         """An input's shape as the file declares it, also when `dynamic` has freed it."""
         return self._network.inputs[name].shape
 
-    def build(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
-        """The graph of the outputs, for these inputs."""
-        exported = all(spec.admits(inputs[name].shape) for name, spec in self._network.inputs.items())
-        given = {name: x if x.size else full(x.shape, 0, x.dtype) for name, x in inputs.items()}
-        if exported:
-            return lower(self._network, given)
+    def lower(self, inputs: Mapping[str, Value]) -> Lowered:
+        """The graph for these inputs."""
+        return lower(self._network, _folded(inputs), self._resizer(inputs))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX file, with the ranges as its metadata."""
+        from .frontend import writer  # importing onnx is slow
+
+        network = self._at_opset(writer.oldest_opset(self._network)) if self._at_opset else self._network
+        ranges = {"input_range": self.input_range, "output_range": self.output_range}
+        metadata = {key: f"{pair[0]!r},{pair[1]!r}" for key, pair in ranges.items() if pair}
+        writer.save(replace(network, metadata=network.metadata | metadata), path)
+
+    def __call__(self, *values: Any, **named: Any) -> Any:
+        """Inside `trace`: make this model a part of the traced one. Gives its output, or a dict of several."""
+        if not tracing.get():
+            raise InputError("expected a model to be called inside texelnet.trace; to run one, use a Worker")
+        given = dict(zip(self.inputs, values, strict=False)) | named
+        if given.keys() != self.inputs.keys() or len(values) > len(self.inputs):
+            raise InputError(f"expected the inputs {_listed(self.inputs)}, got {len(values)} and {list(named)}")
+        operands = symbols([given[name] for name in self.inputs], [spec.dtype for spec in self.inputs.values()])
+        versions: list[Network] = []
+
+        def build(stand_ins: Sequence[Value], hook: Hook | None) -> list[Any]:
+            inputs = dict(zip(self.inputs, stand_ins, strict=True))
+            for name, value in inputs.items():
+                self.check_input(name, value.shape, value.dtype)
+            if resizer := self._resizer(inputs):
+                lower(self._network, _folded(inputs), resizer)
+            versions.append(resizer.applied(self._network) if resizer and resizer.rewritten else self._network)
+            return Walk(Network([], {}, {}, {}), {}, hook).run(
+                replace(versions[-1], results=()), list(_folded(inputs).values())
+            )
+
+        results = stand_ins(operands, build) or [()] * len(self.outputs)
+        network = versions[0] if versions else self._network
+        sizes = [
+            [one.constants[name].tolist() for name in one.constants if name not in self._network.constants]
+            for one in versions
+        ]
+        if any(other != sizes[0] for other in sizes):
+            raise ModelError("this model has sizes written into it, so trace it with fixed sizes")
+
+        def at_opset(opset: int | None) -> Network:
+            from .frontend.writer import upgraded
+
+            written = (
+                network
+                if opset is None
+                else self._at_opset(opset)
+                if self._at_opset
+                else upgraded(replace(network, inputs=self.inputs, outputs=self.outputs), opset)
+            )
+            return replace(written, results=())
+
+        called = Call(operands, at_opset)
+        outputs = {name: Symbol(results[index], called, index) for index, name in enumerate(self.outputs)}
+        return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+
+    def _resizer(self, inputs: Mapping[str, Value]) -> Resizer | None:
+        declared = self._network.inputs
+        if all(spec.admits(inputs[name].shape) for name, spec in declared.items()):
+            return None
         # A size that was always free is taken as it is now, so only the fixed ones differ.
-        original = {
-            name: given[name] if isinstance(given[name], Constant) and spec.admits(given[name].shape)
-            else placeholder(_as_exported(spec, given[name].shape), spec.dtype)
-            for name, spec in self._network.inputs.items()
-        }  # fmt: skip
-        return lower(self._network, given, Resizer(self._network, original))
+        exported = {
+            name: x if declared[name].admits(x.shape) else placeholder(_as_exported(declared[name], x.shape), x.dtype)
+            for name, x in _folded(inputs).items()
+        }
+        return Resizer(self._network, exported)
 
 
 def load(
@@ -97,9 +156,9 @@ def load(
     return Model(read(source, [outputs] if isinstance(outputs, str) else outputs), dynamic, input_range, output_range)
 
 
-def placeholder(shape: Shape, dtype: DType) -> Value:
-    """An input for a graph that is built only to learn its shapes."""
-    return Input(None, Storage(Tiling(shape, default_axis(shape), sys.maxsize), lane_type(dtype)), dtype)
+def _folded(inputs: Mapping[str, Value]) -> dict[str, Value]:
+    """An empty tensor is a constant."""
+    return {name: x if x.size else full(x.shape, 0, x.dtype) for name, x in inputs.items()}
 
 
 def _as_exported(spec: Spec, shape: Shape) -> Shape:

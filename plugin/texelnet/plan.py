@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 from .compiler.convolution import Convolution
+from .compiler.detection import RegionPool, Suppression
 from .compiler.graph import Map, Pointwise, Result, Value, View, ancestry, rearrangement
 from .compiler.index import axes_of
+from .compiler.matrix import MatrixProduct
 from .compiler.memory import Slot, Span, assign_slots, place_barriers
+from .compiler.ordering import Search, Sort
 from .compiler.pictures import Grade, Resample
 from .compiler.placement import channel_axis, precise_values
-from .compiler.reduction import Moments, Sum
+from .compiler.reduction import Moments, Reduction
 from .compiler.schedule import Step, schedule
 from .compiler.target import Target
 from .compiler.tiling import DType, Storage, Tiling
-from .kernels import conv, picture, pointwise, reduce
+from .kernels import conv, detection, matmul, ordering, picture, pointwise, reduce
 from .kernels.shader import Dispatch, Progress
 
 _KERNELS: dict[type, Callable[[Step, Progress], list[Dispatch]]] = {
     type(None): pointwise.lower,
     Convolution: conv.lower,
-    Sum: reduce.lower,
+    Reduction: reduce.lower,
+    MatrixProduct: matmul.lower,
+    Sort: ordering.lower_sort,
+    Search: ordering.lower_search,
+    Suppression: detection.lower_suppression,
+    RegionPool: detection.lower_regions,
     Moments: reduce.lower,
     Resample: picture.lower,
     Grade: picture.lower,
@@ -36,7 +44,7 @@ class Output:
     storage: Storage
     dtype: DType
     channel_axis: int | None
-    """Known where a convolution says which axis holds the channels."""
+    """Known where a kernel says which axis holds the channels."""
 
 
 @dataclass
@@ -45,7 +53,7 @@ class Plan:
     barriers: list[bool]
     """For each dispatch, whether it must wait for those before it."""
     places: dict[Value, Slot | Output]
-    outputs: dict[str, Output]
+    outputs: dict[Value, Output]
 
     @property
     def slots(self) -> list[Slot]:
@@ -58,9 +66,9 @@ class Plan:
         )
 
 
-def compile_plan(outputs: Mapping[str, Value], target: Target, fixed: Storage | None = None) -> Plan:
+def compile_plan(outputs: Iterable[Value], target: Target, fixed: Storage | None = None) -> Plan:
     """`fixed` is the storage of a lone output whose texture exists already."""
-    computed = {value: _computed(value, target, fixed) for value in outputs.values()}
+    computed = {value: _computed(value, target, fixed) for value in outputs}
     wanted = list(dict.fromkeys(computed.values()))
     graph = ancestry(wanted)
     progress = Progress(target, precise_values(graph), dict.fromkeys(wanted, fixed) if fixed else {})
@@ -72,14 +80,13 @@ def compile_plan(outputs: Mapping[str, Value], target: Target, fixed: Storage | 
             dispatches += _KERNELS[type(step.operation)](step, progress)
 
     places: dict[Value, Slot | Output] = {}
-    results = {}
+    results, numbers = {}, {value: number for number, value in enumerate(wanted)}
     for value, stored in computed.items():
         storage, axis = progress.storages[stored], channel_axis(value)
-        places.setdefault(stored, Output(len(places), storage, value.dtype, axis))
         if isinstance(value, View) and stored is value.source:
             assert axis is not None
             storage = Storage(Tiling(value.shape, axis, target.max_texture_size), storage.lane)
-        results[value] = Output(wanted.index(stored), storage, value.dtype, axis)
+        places[stored] = results[value] = Output(numbers[stored], storage, value.dtype, axis)
     lifetimes: dict[Value, Span] = {}
     for time, dispatch in enumerate(dispatches):
         lifetimes.update({value: (time, time) for value in dispatch.writes if value not in places})
@@ -90,7 +97,7 @@ def compile_plan(outputs: Mapping[str, Value], target: Target, fixed: Storage | 
         return {places[value] for value in values if value in places}
 
     barriers = place_barriers((textures(dispatch.reads), textures(dispatch.writes)) for dispatch in dispatches)
-    return Plan(dispatches, barriers, places, {name: results[value] for name, value in outputs.items()})
+    return Plan(dispatches, barriers, places, results)
 
 
 def _computed(output: Value, target: Target, fixed: Storage | None) -> Value:

@@ -64,7 +64,6 @@ def summary(plan: Plan) -> str:
         f"{dispatch.nbytes / 1e6:8.2f} MB"
         for number, (dispatch, barrier) in enumerate(zip(plan.dispatches, plan.barriers, strict=True))
     ]
-    lines += [f"output {name!r}: {out.dtype} {out.storage.tiling.shape}" for name, out in plan.outputs.items()]
     totals = (
         f"{len(plan.dispatches)} dispatches (| marks a barrier before one), "
         f"{plan.activation_bytes / 1e6:.1f} MB of activations, {_weight_bytes([plan]) / 1e6:.2f} MB of weights"

@@ -2,46 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import weakref
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import conversions, transfer
-from .compiler.tiling import Array, DType, Shape, Storage, Tiling, overflow
+from . import calls, conversions
+from .arithmetic import Arithmetic
+from .calls import Symbol
+from .compiler.graph import Constant, placeholder
+from .compiler.tiling import Array, DType, Shape, Tiling, overflow
 from .conversions import PerChannel, Range, check_choice, four
+from .engine import Engine, Feed, Later
 from .errors import DeviceError, InputError
-from .expression import Expression, parameter, stored
+from .expression import Expression, parameter
 from .frontend.network import Spec
 from .gl.context import Context, attach
 from .gl.device import Device
-from .gl.device import Texture as OwnedTexture
 from .gl.surfaces import Framebuffer, Texture
-from .transfer import present, storage_for
+from .model import Model
+from .transfer import Held, present, storage_for
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 MAX_RANK = 8
+_MOST_PENDING = 512  # calls in a chain, before its end is computed unasked
 
 
-@dataclass(frozen=True)
-class Meaning:
-    """What is known of a tensor as a picture."""
-
-    layout: str | None = None
-    range: Range | None = None
-
-
-_UNKNOWN = Meaning()
-
-
-class Tensor:
+class Tensor(Arithmetic):
     """An array in a texture: four channels to a texel, and a tile for each image and channel slice."""
 
     device = "gpu"
+    name: str | None = None
+    _gpu: Device
+    _content: Held | Later | Symbol | str
+    """In a texture; or still to be computed, by a model's tail or by operators; or why there is none any more."""
+    _range: Range | None = None
+    _leaf: weakref.ref[Symbol] | None = None
 
     def __init__(
         self,
@@ -53,71 +53,48 @@ class Tensor:
         max_texture_size: int | None = None,
     ) -> None:
         check_choice("device", device, ["gpu"])
-        array, gpu = as_array(array), attach(ctx)
-        limit = gpu.target(max_texture_size=max_texture_size).max_texture_size
-        self._allocate(gpu, storage_for(array.shape, array.dtype, limit), array.dtype, name=name)
-        self.upload(array)
+        array, self._gpu, self.name = as_array(array), attach(ctx), name
+        self._content = _uploaded(self._gpu, array, max_texture_size)
 
     @classmethod
     def zeros(
-        cls,
-        shape: int | Sequence[int],
-        dtype: DTypeLike = np.float32,
-        ctx: Context | None = None,
-        **options: Any,
+        cls, shape: int | Sequence[int], dtype: DTypeLike = np.float32, ctx: Context | None = None, **options: Any
     ) -> Tensor:
         return Tensor(np.broadcast_to(np.zeros((), dtype), shape), ctx, **options)
 
     @staticmethod
-    def _blank(
-        gpu: Device,
-        storage: Storage,
-        dtype: DType,
-        meaning: Meaning = Meaning(),
-        name: str | None = None,
-        texture: OwnedTexture | None = None,
+    def _of(
+        gpu: Device, content: Held | Later | Symbol, name: str | None = None, range_: Range | None = None
     ) -> Tensor:
         tensor = Tensor.__new__(Tensor)
-        tensor._allocate(gpu, storage, dtype, meaning, name, texture)
+        tensor._gpu, tensor._content, tensor.name, tensor._range = gpu, content, name, range_
         return tensor
-
-    def _allocate(
-        self,
-        gpu: Device,
-        storage: Storage,
-        dtype: DType,
-        meaning: Meaning = Meaning(),
-        name: str | None = None,
-        texture: OwnedTexture | None = None,
-    ) -> None:
-        self._gpu, self._storage, self._dtype, self._meaning, self.name = gpu, storage, dtype, meaning, name
-        self._ending = "closed"
-        self._texture = texture
-        if texture is None:
-            with gpu:
-                self._texture = gpu.texture(storage.tiling.size, storage.lane)
 
     @property
     def shape(self) -> Shape:
-        return self._storage.tiling.shape
+        return self._type()[0]
 
     @property
     def dtype(self) -> DType:
-        return self._dtype
+        return self._type()[1]
 
     @property
     def tiling(self) -> Tiling:
-        return self._storage.tiling
+        return self._held().storage.tiling
 
     @property
     def texture(self) -> Texture:
-        if self._texture is None:
-            raise DeviceError(f"expected a usable tensor, got one that is {self._ending}")
-        return self._texture.object
+        return self._held().texture.object
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
-        return f"<Tensor{name} {Spec(self.shape, self.dtype)}, {self._whereabouts()}>"
+        if not isinstance(self._content, Held):
+            return f"<Tensor{name}, {self._content if isinstance(self._content, str) else 'not computed yet'}>"
+        width, height = self.tiling.size
+        return f"<Tensor{name} {Spec(self.shape, self.dtype)}, in a {width}×{height} texture>"
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -131,7 +108,7 @@ class Tensor:
         self.close()
 
     def close(self) -> None:
-        self._texture = None
+        self._end("closed")
         self._gpu.collect()
 
     def to(self, device: str) -> Tensor:
@@ -143,17 +120,33 @@ class Tensor:
         array = as_array(array)
         if (array.shape, array.dtype) != (self.shape, self.dtype):
             raise InputError(f"expected {Spec(self.shape, self.dtype)}, got {Spec(array.shape, array.dtype)}")
-        with self._gpu as gpu:
-            transfer.upload(gpu, array, self._storage, self.texture)
+        held = self._held()
+        self._release_leaf()
+        held.upload(array)
 
     def numpy(self) -> Array:
         """A copy. Waits for the GPU."""
-        with self._gpu as gpu:
-            return transfer.download(gpu, self.texture, self._storage, self.dtype)
+        content = self._computed()
+        return content.numpy().copy() if isinstance(content, Later) else content.numpy()
 
     def copy(self) -> Tensor:
         """A tensor of its own with the same contents, made on the GPU."""
-        return evaluate(self._gpu, self._expression(), self._storage, self._meaning)
+        content = self._computed()
+        copied = Later(content.tail.copy(), content.name) if isinstance(content, Later) else content.copy()
+        return Tensor._of(self._gpu, copied, self.name, self._range)
+
+    def as_symbol(self) -> Symbol:
+        """This tensor, as it is now, as the operand of a call."""
+        if calls.tracing.get():
+            return calls.constant(self.numpy())
+        pending = self._content if isinstance(self._content, Symbol) else None
+        if pending and pending.stand_ins and pending.depth < _MOST_PENDING:
+            return pending
+        self._expression()  # computes it, which may leave a leaf
+        if not (leaf := self._leaf and self._leaf()):
+            leaf = Symbol([placeholder(*self._type())], leaf=self)
+            self._leaf = weakref.ref(leaf)
+        return leaf
 
     def to_texture(
         self,
@@ -204,23 +197,61 @@ class Tensor:
         scale: PerChannel | None = None,
         bias: PerChannel | None = None,
     ) -> Expression:
-        black, white = self._meaning.range or (0, 1)
+        black, white = self._range or (0, 1)
         numbers = parameter(four(scale, 1 / (white - black))), parameter(four(bias, -black / (white - black)))
         options = {"layout": layout or self._layout(), "batch": batch, "from_channel": from_channel}
         return self._expression().then(conversions.to_picture, *numbers, **options)
 
+    def _known_layout(self) -> str | None:
+        shape = self.shape
+        if len(shape) == 4 and self._held().channel_axis in (1, 3):
+            return "NCHW" if self._held().channel_axis == 1 else "NHWC"
+        return conversions.guess_layout(shape)
+
     def _layout(self) -> str:
-        if layout := self._meaning.layout or conversions.guess_layout(self.shape):
+        if layout := self._known_layout():
             return layout
         raise InputError(f"expected a layout such as 'NCHW' or 'NHWC', since the shape {self.shape} does not tell")
 
     def _expression(self, spec: Spec | None = None, range_: Range | None = None) -> Expression:
         """How to read this tensor, as the model input that has this type and range, if any."""
-        return stored(self.texture, self._storage, self.dtype)
+        return self._held().expression()
 
-    def _whereabouts(self) -> str:
-        width, height = self.tiling.size
-        return f"in a {width}×{height} texture" if self._texture else self._ending
+    def _feed(self, spec: Spec | None = None, range_: Range | None = None) -> Feed:
+        return Feed(self._expression(spec, range_), self.numpy)
+
+    def _call(self, kind: str, *operands: Any, **attributes: Any) -> Any:
+        return call_operator(kind, operands, attributes)[0]
+
+    def _type(self) -> tuple[Shape, DType]:
+        if isinstance(self._content, Symbol) and self._content.stand_ins:
+            return self._content.shape, self._content.dtype
+        content = self._computed()
+        if isinstance(content, Later):
+            return content.numpy().shape, content.numpy().dtype
+        return content.storage.tiling.shape, content.dtype
+
+    def _computed(self) -> Held | Later:
+        if isinstance(self._content, Symbol):
+            _compute(self._gpu, self._content)
+        if isinstance(self._content, str | Symbol):
+            raise DeviceError(f"expected a usable tensor, got one that is {self._content}")
+        return self._content
+
+    def _held(self) -> Held:
+        content = self._computed()
+        self._content = held = content if isinstance(content, Held) else _uploaded(self._gpu, as_array(content.numpy()))
+        return held
+
+    def _release_leaf(self) -> None:
+        """Before the contents change: calls that have yet to read them get a copy."""
+        if (leaf := self._leaf and self._leaf()) and self._gpu.is_current:
+            leaf.leaf = self.copy()
+        self._leaf = None
+
+    def _end(self, reason: str) -> None:
+        self._release_leaf()
+        self._content = reason
 
 
 def as_array(value: ArrayLike) -> Array:
@@ -237,23 +268,61 @@ def as_array(value: ArrayLike) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-def evaluate(gpu: Device, expression: Expression, storage: Storage, meaning: Meaning = _UNKNOWN) -> Tensor:
-    with gpu:
-        result = Tensor._blank(gpu, storage, expression.type[1], meaning)
-        transfer.evaluate(gpu, expression, storage, result.texture)
-        return result
+def _uploaded(gpu: Device, array: Array, max_texture_size: int | None = None) -> Held:
+    limit = gpu.target(max_texture_size=max_texture_size).max_texture_size
+    return Held.blank(gpu, storage_for(array.shape, array.dtype, limit), array.dtype).upload(array)
 
 
 def photograph(gpu: Device, picture: Expression) -> Image:
     from PIL.Image import fromarray
 
     pixels = picture.then(conversions.to_bytes)
-    with evaluate(gpu, pixels, storage_for(*pixels.type, gpu.max_texture_size, axis=2)) as tensor:
-        return fromarray(tensor.numpy())
+    shape, dtype = pixels.type
+    return fromarray(Held.blank(gpu, storage_for(shape, dtype, gpu.max_texture_size, 2), dtype).fill(pixels).numpy())
 
 
 def _table(gpu: Device, array: Array) -> Expression:
     storage = storage_for(array.shape, array.dtype, gpu.max_texture_size, max(array.ndim - 1, 0))
-    texture = transfer.scratch(gpu, storage)
-    transfer.upload(gpu, array, storage, texture)
-    return stored(texture, storage, array.dtype)
+    return Held.scratch(gpu, storage, array.dtype).upload(array).expression()
+
+
+def call_operator(
+    kind: str, operands: Sequence[Any], attributes: Mapping[str, Any], count: int | None = None
+) -> list[Any]:
+    """An operator's results: tensors that are computed when used, or inside a trace, symbols."""
+    results = calls.call(kind, operands, attributes, count)
+    if calls.tracing.get():
+        return results
+    devices = {operand._gpu for operand in operands if isinstance(operand, Tensor)} or {attach()}
+    if len(devices) > 1:
+        raise DeviceError(f"expected tensors of one OpenGL context for {kind}, got some from {len(devices)}")
+    tensors = [Tensor._of(*devices, result) for result in results]
+    for tensor, result in zip(tensors, results, strict=True):
+        assert result.call
+        result.call.tensors.append(weakref.ref(tensor))
+    if calls.is_random(kind):  # drawn now, so that all its users see the same numbers
+        tensors[0]._computed()
+    return tensors
+
+
+def _compute(gpu: Device, wanted: Symbol) -> None:
+    """Run the calls behind a tensor as one model. The other results of its last call come along."""
+    assert wanted.call
+    tensors = [tensor for tensor in (ref() for ref in wanted.call.tensors) if tensor is not None]
+    pending = {f"y{n}": (one, one._content) for n, one in enumerate(tensors) if isinstance(one._content, Symbol)}
+    outputs = {name: symbol for name, (_, symbol) in pending.items()}
+    key, inputs = calls.structure(outputs.values())
+    with gpu:
+        engine = gpu.conversions.obtain(
+            key, lambda: Engine(gpu, Model(calls.network_of(inputs, outputs)), gpu.target())
+        )
+        engine.reseed(None)
+        feeds = {
+            name: one.leaf._feed() if isinstance(one.leaf, Tensor) else engine.upload(name, as_array(one.leaf))
+            for name, one in inputs.items()
+        }
+        results = engine.run(*engine.compile(feeds), borrowed=False)
+    for name, (tensor, symbol) in pending.items():
+        tensor._content = results[name]
+        if symbol.stand_ins and not isinstance(symbol.stand_ins[0], Constant):  # later calls start from here
+            symbol.call, symbol.leaf, symbol.depth, tensor._leaf = None, tensor, 0, weakref.ref(symbol)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from .compiler.tiling import Array, DType, Shape, Storage, Tiling, default_axis,
 from .errors import InputError
 from .expression import Expression, split, stored
 from .gl.device import Device
+from .gl.device import Texture as OwnedTexture
 from .gl.replay import Replay
 from .gl.surfaces import Framebuffer, Surface, Texture
 from .plan import compile_plan
@@ -29,34 +31,66 @@ def evaluate(gpu: Device, expression: Expression, storage: Storage, texture: Tex
     recipe, bindings = split([expression])
 
     def compile_() -> Replay:
-        return Replay(gpu, compile_plan({"": recipe.build()[0]}, gpu.target(), storage))
+        return Replay(gpu, compile_plan(recipe.build(), gpu.target(), storage))
 
     gpu.conversions.obtain((recipe, storage), compile_).run({**bindings, 0: texture})
 
 
-def scratch(gpu: Device, storage: Storage) -> Texture:
-    """A texture that is kept from call to call, but whose contents are not."""
-    return gpu.scratch.obtain(storage, lambda: gpu.texture(storage.tiling.size, storage.lane)).object
+@dataclass(frozen=True)
+class Held:
+    """A tensor's contents, in a texture."""
 
+    gpu: Device
+    texture: OwnedTexture
+    storage: Storage
+    dtype: DType
+    channel_axis: int | None = None
 
-def upload(gpu: Device, array: Array, storage: Storage, texture: Texture) -> None:
-    if array.size < _LARGE:
-        gpu.write(texture, storage.tiling.pack(array, storage.lane))
-        return
-    line = storage_for((array.size,), array.dtype, gpu.max_texture_size)
-    staged = scratch(gpu, line)
-    gpu.write(staged, np.ascontiguousarray(array, line.lane))
-    evaluate(gpu, stored(staged, line, array.dtype).then(reshape, shape=array.shape), storage, texture)
+    @classmethod
+    def blank(cls, gpu: Device, storage: Storage, dtype: DType, channel_axis: int | None = None) -> Held:
+        with gpu:
+            return cls(gpu, gpu.texture(storage.tiling.size, storage.lane), storage, dtype, channel_axis)
 
+    @classmethod
+    def scratch(cls, gpu: Device, storage: Storage, dtype: DType) -> Held:
+        """In a texture that is kept from call to call, but whose contents are not."""
+        return cls(
+            gpu, gpu.scratch.obtain(storage, lambda: gpu.texture(storage.tiling.size, storage.lane)), storage, dtype
+        )
 
-def download(gpu: Device, texture: Texture, storage: Storage, dtype: DType) -> Array:
-    shape = storage.tiling.shape
-    if (size := math.prod(shape)) < _LARGE:
-        return storage.tiling.unpack(gpu.read(texture, storage.lane), dtype)
-    line = storage_for((size,), dtype, gpu.max_texture_size)
-    staged = scratch(gpu, line)
-    evaluate(gpu, stored(texture, storage, dtype).then(reshape, shape=(size,)), line, staged)
-    return gpu.read(staged, line.lane).ravel()[:size].astype(dtype, copy=False).reshape(shape)
+    def expression(self) -> Expression:
+        return stored(self.texture.object, self.storage, self.dtype)
+
+    def fill(self, expression: Expression) -> Held:
+        with self.gpu:
+            evaluate(self.gpu, expression, self.storage, self.texture.object)
+        return self
+
+    def copy(self) -> Held:
+        return Held.blank(self.gpu, self.storage, self.dtype, self.channel_axis).fill(self.expression())
+
+    def upload(self, array: Array) -> Held:
+        with self.gpu as gpu:
+            if array.size < _LARGE:
+                gpu.write(self.texture.object, self.storage.tiling.pack(array, self.storage.lane))
+                return self
+            line = self._line()
+            gpu.write(line.texture.object, np.ascontiguousarray(array, line.storage.lane))
+            return self.fill(line.expression().then(reshape, shape=array.shape))
+
+    def numpy(self) -> Array:
+        shape = self.storage.tiling.shape
+        with self.gpu as gpu:
+            if (size := math.prod(shape)) < _LARGE:
+                return self.storage.tiling.unpack(gpu.read(self.texture.object, self.storage.lane), self.dtype)
+            line = self._line().fill(self.expression().then(reshape, shape=(size,)))
+            lanes = gpu.read(line.texture.object, line.storage.lane).ravel()
+            return lanes[:size].astype(self.dtype, copy=False).reshape(shape)
+
+    def _line(self) -> Held:
+        """Room for the elements in row-major order."""
+        size = math.prod(self.storage.tiling.shape)
+        return Held.scratch(self.gpu, storage_for((size,), self.dtype, self.gpu.max_texture_size), self.dtype)
 
 
 def present(

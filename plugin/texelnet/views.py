@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import conversions
 from .compiler import pictures
-from .compiler.tiling import Array, DType, Shape, Tiling
+from .compiler.tiling import Array, DType, Shape, Storage, Tiling
 from .conversions import LAYOUTS, PerChannel, Range, check_choice, four
 from .errors import DeviceError, InputError
 from .expression import Expression, parameter, stored
@@ -19,8 +19,8 @@ from .frontend.network import Spec
 from .gl.context import Context, attach
 from .gl.device import Device
 from .gl.surfaces import Framebuffer, Source, Texture
-from .tensor import Meaning, Tensor, as_array, evaluate
-from .transfer import storage_for
+from .tensor import Tensor, as_array
+from .transfer import Held, storage_for
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -55,44 +55,31 @@ class PictureView(Tensor):
         check_choice("stack", stack, ["batch", "channels"])
         if size is not None and (np.shape(size) != (2,) or np.asarray(size).dtype.kind != "i" or min(size) < 1):
             raise InputError(f"expected a size of two positive integers, width and height, got {size!r}")
-        self._gpu, self._layers, self._stack, self.name = gpu, list(layers), stack, None
+        self._gpu, self._layers, self._stack = gpu, list(layers), stack
         self._channels, self._size, self._scale, self._bias = channels, size, scale, bias
-        self._asked_layout, self._meaning = layout, Meaning(layout or "NCHW")
-        self._snapshot: Tensor | None = None
-
-    @property
-    def shape(self) -> Shape:
-        return self._expression().type[0]
-
-    @property
-    def dtype(self) -> DType:
-        return np.dtype(np.float32)
-
-    @property
-    def tiling(self) -> Tiling:
-        axis = self._layout().find("C")
-        return storage_for(self.shape, self.dtype, self._gpu.max_texture_size, axis if axis >= 0 else None).tiling
-
-    @property
-    def texture(self) -> Texture:
-        """The source as it is now, tiled. Valid until this is asked for again."""
-        self._snapshot = self.copy()
-        return self._snapshot.texture
+        self._asked_layout, self._content = layout, "a view of a picture"
 
     def close(self) -> None:
-        self._layers, self._snapshot = [], None
-        self._gpu.collect()
+        super().close()
+        self._layers = []
 
     def upload(self, array: ArrayLike) -> None:
         raise InputError("expected a tensor with storage of its own to upload to, got a view of a picture")
 
-    def numpy(self) -> Array:
-        with self.copy() as snapshot:
-            return snapshot.numpy()
-
     def copy(self) -> Tensor:
-        storage = storage_for(self.shape, self.dtype, self.tiling.limit, self.tiling.axis)
-        return evaluate(self._gpu, self._expression(), storage, self._meaning)
+        return Tensor._of(self._gpu, self._computed())
+
+    def _type(self) -> tuple[Shape, DType]:
+        return self._expression().type
+
+    def _known_layout(self) -> str:
+        return self._asked_layout or "NCHW"
+
+    def _computed(self) -> Held:
+        """The source as it is now, tiled."""
+        (shape, dtype), axis = self._type(), self._known_layout().find("C")
+        storage = storage_for(shape, dtype, self._gpu.max_texture_size, axis if axis >= 0 else None)
+        return Held.blank(self._gpu, storage, dtype, storage.tiling.axis).fill(self._expression())
 
     def _expression(self, spec: Spec | None = None, range_: Range | None = None) -> Expression:
         if not self._layers:
@@ -102,7 +89,7 @@ class PictureView(Tensor):
         pairs = zip(layout, declared, strict=True) if len(layout) == len(declared) else []
         fixed = {letter: size for letter, size in pairs if isinstance(size, int)}
         each = fixed.get("C", 0 if "C" in layout else 1) // (len(self._layers) if self._stack == "channels" else 1)
-        dtype = spec.dtype if spec else self.dtype
+        dtype = spec.dtype if spec else np.dtype(np.float32)
         black, white = range_ or ((0, 255) if dtype == np.uint8 else (0, 1))
         numbers = parameter(four(self._scale, white - black)), parameter(four(self._bias, black))
         parts = []
@@ -147,16 +134,16 @@ def from_texture(
 
     def layer(source: Source) -> Layer:
         def picture() -> Expression:
-            return texture_picture(source.texture, source.storage, source.components, source.srgb, linear, origin)
+            return _texture_picture(source.texture, source.storage, source.components, source.srgb, linear, origin)
 
         return Layer(picture, source.components, source.components == 1, source.storage.tiling.size)
 
     return PictureView(sources[0].device, list(map(layer, sources)), channels, size, layout, scale, bias, stack)
 
 
-def texture_picture(
+def _texture_picture(
     texture: object,
-    storage: Any,
+    storage: Storage,
     components: int = 4,
     srgb: bool = False,
     linear: bool = False,
@@ -166,6 +153,16 @@ def texture_picture(
     texels = stored(texture, storage, storage.lane)
     picture = texels.then(conversions.decode, components=1 if components == 1 else 4, **options)
     return picture.then(conversions.snap_to_bytes) if srgb else picture
+
+
+def blank_picture(gpu: Device, shape: Shape, spec: Spec) -> PictureView | None:
+    """A view of an RGBA texture that gives an input of this shape, if one does."""
+    sizes = dict(zip(input_layout(spec.shape or shape), shape, strict=False))
+    if len(shape) != 4 or sizes["N"] != 1 or sizes["C"] > 4 or not 0 < min(shape) <= max(shape) <= gpu.max_texture_size:
+        return None
+    size = sizes["W"], sizes["H"]
+    blank, storage = gpu.texture(size, "f1"), Storage(Tiling((*size[::-1], 4), 2, max(size)), np.dtype(np.float32))
+    return PictureView(gpu, [Layer(lambda: _texture_picture(blank.object, storage), sizes["C"], False, size)])
 
 
 def from_image(
@@ -192,8 +189,7 @@ def from_image(
         )
     array = np.atleast_3d(array)
     height, width, components = array.shape
-    texels = Tensor._blank(gpu, storage_for(array.shape, array.dtype, gpu.max_texture_size, axis=2), array.dtype)
-    texels.upload(array)
+    texels = Held.blank(gpu, storage_for(array.shape, array.dtype, gpu.max_texture_size, 2), array.dtype).upload(array)
     white = np.iinfo(array.dtype).max if array.dtype.kind == "u" else 1
     options = {
         "components": components,
@@ -203,7 +199,7 @@ def from_image(
         "order": _ORDERS[order],
     }
     layer = Layer(
-        lambda: texels._expression().then(conversions.decode, **options),
+        lambda: texels.expression().then(conversions.decode, **options),
         4 if components == 2 else components,  # grey with alpha
         components < 3,
         (width, height),

@@ -9,9 +9,9 @@ from functools import reduce
 
 import numpy as np
 
-from .graph import Constant, Map, Operation, Select, Value, View, full, view
+from .graph import Constant, Map, Operation, Select, Value, View, full, select, view
 from .index import Index, at, axes_of, clamp, unflatten
-from .movement import narrow, pad_axis, remap, reshape, transpose
+from .movement import flip, narrow, pad, pad_axis, remap, reshape, transpose
 from .reduction import total
 from .tiling import Array, ceil_div
 
@@ -72,7 +72,7 @@ def convolve(x: Value, weights: Value, windows: Sequence[Window], groups: int) -
     if not x.size or not weights.size:
         return full((batch, outputs, *size), 0, x.dtype)
     if groups > 1 and weights.shape[1] == 1:
-        return _depthwise(x, weights, windows, size)
+        return _depthwise(x, weights, windows)
     windows = list(windows)
     for axis, window in enumerate(windows):
         too_wide = window.taps > _MOST_TAPS or window.span > _MOST_SPAN or window.stride > _MOST_STRIDE
@@ -89,15 +89,44 @@ def convolve(x: Value, weights: Value, windows: Sequence[Window], groups: int) -
     return transpose(y, [0, 1 + len(depth), *range(1, 1 + len(depth)), *range(2 + len(depth), y.rank)])
 
 
-def _depthwise(x: Value, weights: Value, windows: Sequence[Window], size: list[int]) -> Value:
+def convolve_transposed(x: Value, weights: Value, windows: Sequence[Window], groups: int) -> Value:
+    """The full transposed convolution, with weights (input, output of the group, *taps), or a little more of zeros.
+
+    Outputs that are a stride apart meet the same taps. Each such phase is a plain convolution, with no zeros in it.
+    """
+    space, inputs, each = range(len(windows)), x.shape[1] // groups, weights.shape[1]
+    for axis, window in enumerate(windows, 2):
+        length = ceil_div(window.span, window.stride) * window.stride
+        spread = remap(weights, axis, length, lambda i, step=window.dilation: i // step)  # type: ignore[misc]
+        tap = axes_of(spread.shape)[axis]
+        weights = select([tap % window.dilation * -1, window.span - 1 - tap], spread, full(spread.shape, 0, x.dtype))
+    strides, taps = [window.stride for window in windows], [ceil_div(w.span, w.stride) for w in windows]
+    weights = reshape(weights, (groups, inputs, each, *(n for pair in zip(taps, strides, strict=True) for n in pair)))
+    weights = transpose(weights, [0, *(4 + 2 * axis for axis in space), 2, 1, *(3 + 2 * axis for axis in space)])
+    weights = reshape(weights, (groups * math.prod(strides) * each, inputs, *taps))
+    weights = reduce(flip, range(2, x.rank), weights)
+    y = convolve(pad(x, [(0, 0), (0, 0), *((n - 1, n - 1) for n in taps)]), weights, list(map(Window, taps)), groups)
+    size, count = y.shape[2:], len(windows)
+    y = reshape(y, (x.shape[0], groups, *strides, each, *size))
+    y = transpose(y, [0, 1, 2 + count, *(n for axis in space for n in (3 + count + axis, 2 + axis))])
+    return reshape(y, (x.shape[0], groups * each, *(n * stride for n, stride in zip(size, strides, strict=True))))
+
+
+def slide(x: Value, windows: Sequence[Window]) -> Value:
+    """Every window of (batch, channel, *space), as (batch, channel, *places, *taps)."""
+    size = [window.outputs(length) for window, length in zip(windows, x.shape[2:], strict=True)]
+    shape = (*x.shape[:2], *size, *(window.taps for window in windows))
+    axes = axes_of(shape)
+    steps = zip(axes[2 : x.rank], axes[x.rank :], windows, strict=True)
+    return view(x, shape, [*axes[:2], *(i * window.stride + tap * window.dilation for i, tap, window in steps)])
+
+
+def _depthwise(x: Value, weights: Value, windows: Sequence[Window]) -> Value:
     """With one input a filter there is nothing to share between threads: it is a sum over a view."""
-    shape = (x.shape[0], weights.shape[0], *size, *weights.shape[2:])
-    batch, channel, *rest = axes_of(shape)
-    places, taps = rest[: len(size)], rest[len(size) :]
-    reach = [i * w.stride + tap * w.dilation for i, tap, w in zip(places, taps, windows, strict=True)]
-    samples = view(x, shape, [batch, channel // (weights.shape[0] // x.shape[1]), *reach])
-    products = samples * reshape(weights, (weights.shape[0], *(1,) * len(size), *weights.shape[2:]))
-    return reshape(total(products, range(x.rank, len(shape)), precise=False), shape[: x.rank])
+    outputs = weights.shape[0]
+    samples = slide(remap(x, 1, outputs, lambda channel: channel // (outputs // x.shape[1])), windows)
+    products = samples * reshape(weights, (outputs, *(1,) * len(windows), *weights.shape[2:]))
+    return reshape(total(products, range(x.rank, samples.rank), precise=False), samples.shape[: x.rank])
 
 
 def _unfold(x: Value, weights: Value, groups: int, axis: int, window: Window) -> tuple[Value, Value]:
@@ -132,7 +161,8 @@ def _planar(x: Value, weights: Value, windows: list[Window], groups: int) -> Val
             parts.append(_planar(part, narrow(weights, 1, span), windows, groups))
         return reduce(Value.__add__, parts)
     size = [window.outputs(length) for window, length in zip(windows, x.shape[2:], strict=True)]
-    if not isinstance(weights, Constant) or any(window != Window(window.taps) for window in windows):
+    plain = all(window == Window(window.taps) for window in windows)
+    if not (isinstance(weights, Constant) and weights.dtype.kind == "f" and plain):
         return Convolution(x, reshape(weights, (1, *weights.shape)), groups, windows, size).results[0]
     array = weights.array[None]
     for axis in (2, 3):

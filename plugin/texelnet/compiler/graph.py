@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .functions import FUNCTIONS
 from .index import Coordinates, Index, Variable, as_index, at, axes_of, flatten
-from .tiling import Array, DType, Shape, Storage
+from .tiling import Array, DType, Shape, Storage, Tiling, default_axis, lane_type
 
 _serials = itertools.count()
 _MOST_COMPOSED_CALLS = 12  # beyond this, merging two views would only make their index grow
@@ -57,6 +58,30 @@ class Value:
     def __gt__(self, other: Operand) -> Value:
         return apply("less", other, self)
 
+    def __le__(self, other: Operand) -> Value:
+        return apply("less_equal", self, other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return apply("less_equal", other, self)
+
+    def __and__(self, other: Operand) -> Value:
+        return apply("and", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return apply("or", self, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return apply("xor", self, other)
+
+    def __invert__(self) -> Value:
+        return self ^ Constant(~np.zeros((), self.dtype))
+
+    def __neg__(self) -> Value:
+        return self * -1
+
+    def __abs__(self) -> Value:
+        return self if self.dtype.kind in "ub" else apply("abs", self)
+
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -73,6 +98,14 @@ class Constant(Value):
     def distinct(self) -> Array:
         """The array without the copies that broadcasting made."""
         return self.array[(..., *(slice(None if stride else 1) for stride in self.array.strides))]
+
+
+class Parameter(Constant):
+    """A number that a shader reads from its buffer, so that shaders which differ only in it are one program."""
+
+
+class Position(Value):
+    """Each element's own place in row-major order."""
 
 
 class Input(Value):
@@ -159,16 +192,26 @@ def ancestry(values: Iterable[Value]) -> list[Value]:
     return sorted(seen, key=lambda value: value.serial)
 
 
+def placeholder(shape: Iterable[int], dtype: DTypeLike) -> Value:
+    """An input for a graph that is built only to learn its shapes."""
+    shape, dtype = tuple(shape), np.dtype(dtype)
+    return Input(None, Storage(Tiling(shape, default_axis(shape), sys.maxsize), lane_type(dtype)), dtype)
+
+
 def full(shape: Iterable[int], fill: ArrayLike, dtype: DTypeLike) -> Constant:
     return Constant(np.broadcast_to(np.asarray(fill, dtype), tuple(shape)))
 
 
 def apply(function: str, *operands: Operand, dtype: DTypeLike | None = None) -> Value:
     """An elementwise function. Python numbers take the dtype of the last value among the operands."""
-    common = [operand.dtype for operand in operands if isinstance(operand, Value)][-1]
+    typed = [one.dtype for one in operands[function == "where" :] if isinstance(one, Value)]
+    common = typed[-1] if typed else np.dtype(np.int32)
     literal = np.promote_types(common, np.float32) if common.kind == "f" else common
     values = [operand if isinstance(operand, Value) else Constant(operand, literal) for operand in operands]
     dtype = np.dtype(dtype or (bool if FUNCTIONS[function].compares else common))
+    operated = [value.dtype for value in values[function == "where" :]]
+    if common.kind not in FUNCTIONS[function].kinds or len({one.kind == "f" or one for one in operated}) > 1:
+        raise TypeError(f"cannot apply {function} to {' and '.join(map(str, operated))}")
     shape = np.broadcast_shapes(*(value.shape for value in values))
     if 0 in shape:
         return full(shape, 0, dtype)
@@ -187,6 +230,14 @@ def apply(function: str, *operands: Operand, dtype: DTypeLike | None = None) -> 
 
 def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
     return apply("where", condition, chosen, otherwise)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    return apply("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    return apply("minimum", a, b)
 
 
 def clip(x: Value, low: Operand, high: Operand) -> Value:
@@ -218,6 +269,9 @@ def gather(source: Value, shape: Iterable[int], index: Iterable[Index | int], ax
     shape, coordinates = tuple(shape), tuple(map(as_index, index))
     if 0 in shape or not source.size:
         return full(shape, 0, source.dtype)
+    if isinstance(positions, Constant) and positions.size == 1 and not isinstance(positions, Parameter):
+        fixed = min(max(int(positions.array.item()), 0), source.shape[axis] - 1)
+        return view(source, shape, (*coordinates[:axis], fixed, *coordinates[axis + 1 :]))
     if isinstance(source, Constant) and isinstance(positions, Constant):
         picks = [coordinate.evaluate(at(np.indices(shape, sparse=True))) for coordinate in coordinates]
         picks[axis] = positions.array.clip(0, source.shape[axis] - 1)

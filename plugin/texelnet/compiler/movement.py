@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
 
 from .graph import Constant, Value, broadcast_index, full, gather, select, view
 from .index import Index, axes_of, clamp, flatten, reflect, unflatten
@@ -20,14 +23,18 @@ def reshape(x: Value, shape: Iterable[int]) -> Value:
     shape = tuple(shape)
     if math.prod(shape) != x.size or min(shape, default=0) < 0:
         raise ValueError(f"cannot reshape {x.shape} to {shape}")
+    if shape == x.shape:
+        return x
     if isinstance(x, Constant):
-        return Constant(x.array.reshape(shape))
+        return type(x)(x.array.reshape(shape))
     return view(x, shape, unflatten(flatten(axes_of(shape), shape), x.shape))
 
 
 def transpose(x: Value, order: Sequence[int]) -> Value:
     if sorted(order) != list(range(x.rank)):
         raise ValueError(f"{list(order)} is no permutation of {x.rank} axes")
+    if isinstance(x, Constant):
+        return Constant(x.array.transpose(order))
     shape = [x.shape[axis] for axis in order]
     axes = axes_of(shape)
     return view(x, shape, [axes[list(order).index(axis)] for axis in range(x.rank)])
@@ -51,6 +58,11 @@ def remap(x: Value, axis: int, size: int, source: Callable[[Index], Index]) -> V
 
 
 def narrow(x: Value, axis: int, span: range) -> Value:
+    if span == range(x.shape[axis]):
+        return x
+    if isinstance(x, Constant):
+        before = (slice(None),) * axis
+        return Constant(x.array[*before, span.start :: span.step][*before, : len(span)])
     return remap(x, axis, len(span), lambda index: index * span.step + span.start)
 
 
@@ -60,6 +72,38 @@ def take(x: Value, axis: int, positions: Value) -> Value:
     axes = axes_of(shape)
     aligned = reshape(positions, (*positions.shape, *(1,) * (x.rank - axis - 1)))
     return gather(x, shape, (*axes[:axis], 0, *axes[axis + positions.rank :]), axis, aligned)
+
+
+def take_along(x: Value, axis: int, positions: Value) -> Value:
+    """Each element of `positions` reads along one axis of `x`, in its own place on the others, which broadcast."""
+    pairs = enumerate(zip(x.shape, positions.shape, strict=True))
+    shape = [count if other == axis or size == 1 else size if count == 1 else count for other, (size, count) in pairs]
+    return gather(x, shape, broadcast_index(axes_of(shape), x.shape), axis, positions)
+
+
+def move_axis(x: Value, axis: int, place: int) -> Value:
+    order = [other for other in range(x.rank) if other != axis % x.rank]
+    order.insert(place % x.rank, axis % x.rank)
+    return transpose(x, order)
+
+
+def flip(x: Value, axis: int) -> Value:
+    return narrow(x, axis, range(x.shape[axis])[::-1])
+
+
+def pick(x: Value, axis: int, position: int) -> Value:
+    """One position of an axis, without that axis."""
+    return reshape(narrow(x, axis, range(position, position + 1)), (*x.shape[:axis], *x.shape[axis + 1 :]))
+
+
+def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+        raise ValueError(f"cannot split an axis of {x.shape[axis]} into {list(sizes)}")
+    return [narrow(x, axis, range(*ends)) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    return concatenate([reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
 
 
 def pad(x: Value, widths: Sequence[tuple[int, int]], mode: str = "constant", fill: Value | None = None) -> Value:
@@ -94,6 +138,8 @@ def concatenate(parts: Sequence[Value], axis: int) -> Value:
         raise ValueError(f"cannot join {listed} along axis {axis}")
     if len(parts) == 1:
         return parts[0]
+    if len(arrays := [part.array for part in parts if isinstance(part, Constant)]) == len(parts):
+        return Constant(np.concatenate(arrays, axis))
     half = len(parts) // 2
     first, second = concatenate(parts[:half], axis), concatenate(parts[half:], axis)
     seam = first.shape[axis]

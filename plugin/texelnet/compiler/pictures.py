@@ -33,10 +33,6 @@ def resized(picture: Value, *, size: tuple[int, int]) -> Value:
     return picture if picture.shape[1::-1] == size else Resample(picture, *size).results[0]
 
 
-def flipped(picture: Value) -> Value:
-    return narrow(picture, 0, range(picture.shape[0] - 1, -1, -1))
-
-
 def channel(picture: Value, number: int) -> Value:
     return narrow(picture, 2, range(number, number + 1))
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from .graph import Constant, Gather, Input, Pointwise, Result, Value, View
+from .graph import Constant, Gather, Input, Map, Pointwise, Result, Value, View
 from .index import axes_of
 from .tiling import Storage, default_axis
 
+_WIDE = ("i4", "i8", "u4", "u8")
 _MOST_FOLLOWED = 256
 _HALF_MAX = float(np.finfo(np.float16).max)
 
@@ -26,7 +27,7 @@ def packed_axis(value: Value, storages: Mapping[Value, Storage]) -> int:
 
 
 def channel_axis(value: Value) -> int | None:
-    """The axis that holds the channels of the convolution that a value comes from, if any."""
+    """The axis that holds the channels of the kernel result that a value comes from, if any."""
     return _follow(value, lambda value: value.operation.channel_axis if isinstance(value, Result) else None)
 
 
@@ -65,8 +66,8 @@ def _through(user: Value, operand: Value, axis: int) -> int | None:
 def precise_values(values: list[Value]) -> set[Value]:
     """Of values in the graph's order, those that 16 bits would spoil.
 
-    They are statistics, whatever is computed from statistics alone or at their size, and
-    whatever holds a constant beyond the range of a half.
+    They are statistics, whatever is computed from statistics alone or at their size, whatever
+    holds a constant beyond the range of a half, and floats that come from or go to wide integers.
     """
     statistics: dict[Value, int] = {}  # the size of the largest statistic that a value comes from
     huge: set[Value] = set()
@@ -78,11 +79,19 @@ def precise_values(values: list[Value]) -> set[Value]:
                 huge.add(value)
         elif isinstance(value, Pointwise):
             statistics[value] = max(statistics.get(operand, 0) for operand in value.operands)
-            if not huge.isdisjoint(value.operands):
+            counted = isinstance(value, Map) and value.function == "copy" and value.operands[0].dtype.str[1:] in _WIDE
+            if counted or not huge.isdisjoint(value.operands):
                 huge.add(value)
-    return huge.union(value for value, size in statistics.items() if size >= value.size)
+    addressing: set[Value] = set()
+    for value in reversed(values):
+        cast_to_index = isinstance(value, Map) and value.dtype.kind == "i" and value.dtype.itemsize >= 4
+        if cast_to_index or (value in addressing and isinstance(value, Pointwise)):
+            addressing.update(operand for operand in value.operands if operand.dtype.kind == "f")
+    return huge.union(addressing).union(value for value, size in statistics.items() if size >= value.size)
 
 
 def fits_half(constant: Constant) -> bool:
+    if constant.dtype.kind != "f":
+        return False
     magnitudes = np.abs(constant.distinct)
     return not np.any((magnitudes > _HALF_MAX) & np.isfinite(magnitudes))

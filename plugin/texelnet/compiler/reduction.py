@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from .graph import Constant, Map, Operation, Result, Value, View, rearrangement, view
-from .tiling import Shape
+from .functions import FUNCTIONS
+from .graph import Constant, Map, Operation, Result, Value, View, apply, rearrangement, view, where
+from .tiling import Array, DType, Shape
 
 
 def reduced_shape(shape: Shape, axes: Iterable[int]) -> Shape:
@@ -16,10 +18,12 @@ def reduced_shape(shape: Shape, axes: Iterable[int]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
-class Sum(Operation):
-    def __init__(self, x: Value, axes: Shape, precise: bool) -> None:
+class Reduction(Operation):
+    """Folds axes with a function from `FUNCTIONS`: add, multiply, maximum or minimum."""
+
+    def __init__(self, function: str, x: Value, axes: Shape, precise: bool) -> None:
         super().__init__([x], reduced_shape(x.shape, axes), [x.dtype])
-        self.axes, self.precise = axes, precise
+        self.function, self.axes, self.precise = function, axes, precise
 
 
 class Moments(Operation):
@@ -32,14 +36,38 @@ class Moments(Operation):
         self.axes = axes
 
 
+def neutral(function: str, dtype: DType) -> Array:
+    """What a reduction gives for no items."""
+    if function in ("add", "multiply"):
+        return np.array(function == "multiply", dtype)
+    limits = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return np.array(limits[function == "minimum"], dtype)
+
+
 def total(x: Value, axes: Iterable[int], *, precise: bool = True) -> Value:
-    """The sum over axes, which stay with size 1."""
+    return fold("add", x, axes, precise=precise)
+
+
+def position_of(function: str, x: Value, axes: Sequence[int], positions: Value, last: bool = False) -> Value:
+    """The first or last of `positions` at which `x` has its maximum or minimum over axes."""
+    hit = apply("equal", x, fold(function, x, axes))
+    hit = hit | apply("isnan", x) if x.dtype.kind == "f" else hit
+    return fold("maximum" if last else "minimum", where(hit, positions, -1 if last else 2**31 - 1), axes)
+
+
+def fold(function: str, x: Value, axes: Iterable[int], *, precise: bool = True) -> Value:
+    """Reduce over axes, which stay with size 1."""
 
     def build(x: Value, axes: Shape) -> list[Value]:
         if isinstance(x, Constant):
             wide = np.float64 if x.dtype.kind == "f" else x.dtype
-            return [Constant(x.array.sum(axes, wide, keepdims=True), x.dtype)]
-        return [*Sum(x, axes, precise).results] if axes else [x]
+            ufunc: Any = FUNCTIONS[function].numpy
+            folded = ufunc.reduce(x.array, axes, wide, keepdims=True, initial=neutral(function, x.dtype))
+            return [Constant(folded, x.dtype)]
+        result = Reduction(function, x, axes, precise).results[0] if axes else x
+        return [apply("copy", result) if x.dtype.kind in "iu" and x.dtype.itemsize < 4 else result]  # wraps
 
     return _reduce(build, x, axes)[0]
 

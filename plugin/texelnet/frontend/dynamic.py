@@ -7,7 +7,7 @@ node with the run at the exported size shows whether its numbers provably follow
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from ..compiler.graph import Constant, Value
@@ -15,7 +15,7 @@ from ..compiler.tiling import Shape, default_axis
 from .lowering import Arguments, lower
 from .network import Network, Node, Spec
 from .operators.shapes import resolve_shape
-from .registry import axes_in, integers
+from .registry import Item, axes_in, integers
 
 _BAKED = "the size that the model was exported at is written into this node"
 
@@ -33,15 +33,37 @@ def freed(spec: Spec) -> Spec:
 
 
 class Resizer:
-    """An `Adjust` for lowering, made from a run on inputs of the exported size."""
+    """A `Hook` for lowering, made from a run on inputs of the exported size."""
 
     def __init__(self, network: Network, exported: Mapping[str, Value]) -> None:
         self._seen: dict[Node, Arguments] = {}
-        lower(network, exported, lambda node, arguments: self._seen.update({node: arguments}))
+        self.rewritten: dict[tuple[Node, int], Constant] = {}
+        """The inputs that were replaced, by node and position."""
+        lower(network, exported, lambda node, arguments, build: self._seen.update({node: arguments}) or build())
 
-    def __call__(self, node: Node, arguments: Arguments) -> None:
-        seen = self._seen[node]
-        if not (arguments and arguments[0] and seen[0]) or arguments[0].shape == seen[0].shape:
+    def __call__(self, node: Node, arguments: Arguments, build: Callable[[], Sequence[Item]]) -> Sequence[Item]:
+        if node in self._seen and node.kind in ("Reshape", "Resize", "Slice"):
+            before = list(arguments)
+            self._adjust(node, self._seen[node], arguments)
+            for position, (old, new) in enumerate(zip(before, arguments, strict=True)):
+                if old is not new and integers(old) != integers(new):
+                    self.rewritten[node, position] = new
+        return build()
+
+    def applied(self, network: Network) -> Network:
+        """The network with the sizes that were rewritten as its constants."""
+        constants, nodes = dict(network.constants), []
+        for node in network.nodes:
+            inputs = list(node.inputs)
+            for position in range(len(inputs)):
+                if (node, position) in self.rewritten:
+                    inputs[position] = f"{node.outputs[0]}/resized"
+                    constants[inputs[position]] = self.rewritten[node, position].array
+            nodes.append(replace(node, inputs=tuple(inputs)))
+        return replace(network, nodes=nodes, constants=constants)
+
+    def _adjust(self, node: Node, seen: Arguments, arguments: Arguments) -> None:
+        if arguments[0].shape == seen[0].shape:
             return
         old, new = seen[0].shape, arguments[0].shape
         if node.kind == "Reshape" and seen[1] and arguments[1]:

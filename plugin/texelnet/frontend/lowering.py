@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from ..compiler.graph import Constant, Value
-from ..errors import Error, ModelError
+from ..compiler.graph import Constant, Input, Uniform, Value, ancestry
+from ..errors import InputError, ModelError
 from . import operators  # noqa: F401  (importing it fills the registry)
-from .network import Network, Node
-from .registry import NotConstant, find
+from .network import Network, Node, Spec
+from .registry import OPERATORS, Counted, Item, NotConstant, Operator
 
-Arguments = list[Value | None]
-Adjust = Callable[[Node, Arguments], Node | None]
-"""Sees each node before it is built. It may change the arguments, and may return a node to build instead."""
+MOST_DECIDING = 64  # elements of an input that is compiled in because it decides a shape
+
+Arguments = list[Any]
+Hook = Callable[[Node, Arguments, Callable[[], Sequence[Item]]], Sequence[Item]]
+"""Stands around the building of each node. It may change the arguments, and calls its last argument to build."""
+
+
+def find(node: Node) -> Operator | None:
+    versions = [one for one in OPERATORS.get(node.kind, []) if one.since <= node.opset]
+    return max(versions, key=lambda one: one.since, default=None)
+
+
+def objection(node: Node) -> str | None:
+    """Why a node cannot run, whatever its inputs."""
+    if operator := find(node):
+        return operator.objection(node)
+    from .bodies import schema_of  # importing onnx is slow
+
+    if not (schema := schema_of(node.kind, node.opset)):
+        return "unknown operator"
+    return next((f"unknown attribute {name!r}" for name in node.attributes if name not in schema.attributes), None)
 
 
 def check_supported(network: Network) -> None:
-    problems = []
-    for node in network.nodes:
-        known = find(node)
-        if objection := known.objection(node) if known else "unknown operator":
-            problems.append(f"\n  {node}: {objection}")
+    problems = [f"\n  {node}: {problem}" for node in network.all_nodes() if (problem := objection(node))]
     if problems:
         raise ModelError(f"{len(problems)} of the model's nodes cannot run:{''.join(problems)}")
 
@@ -32,40 +50,92 @@ class NeedsValues(Exception):
         self.names = names
 
 
-def lower(network: Network, inputs: Mapping[str, Value], adjust: Adjust | None = None) -> dict[str, Value]:
-    values: dict[str, Value] = {name: Constant(array) for name, array in network.constants.items()}
-    values.update(inputs)
+@dataclass
+class Lowered:
+    values: dict[str, Item]
+    """The outputs that the GPU computes, and what the tail reads."""
+    tail: list[Node]
+    """The nodes that cannot be built until a size that depends on data is known."""
+
+
+def lower(network: Network, inputs: Mapping[str, Item], hook: Hook | None = None) -> Lowered:
+    walk = Walk(network, inputs, hook)
+    tail: list[Node] = []
     for node in network.nodes:
-        arguments: Arguments = [values[name] if name else None for name in node.inputs]
+        if any(isinstance(walk.values.get(name), Counted | None) for name in node.reads):
+            tail.append(node)
+            continue
         try:
-            results = _build((adjust and adjust(node, arguments)) or node, arguments)
+            walk.step(node)
         except NotConstant as unknown:
-            names = _inputs_behind(network, values, unknown.value)
-            if not names:
-                raise ModelError(f"{node}: a shape depends on values that are only known at run time") from None
-            raise NeedsValues(names) from None
-        except (ValueError, TypeError, IndexError, ArithmeticError, Error) as error:
-            shapes = ", ".join(str(argument.shape) for argument in arguments if argument)
+            if names := _deciding(unknown.value, inputs):
+                raise NeedsValues(names) from None
+            tail.append(node)
+    wanted = itertools.chain(network.outputs, *(node.reads for node in tail))
+    return Lowered({name: walk.values[name] for name in wanted if name in walk.values}, tail)
+
+
+class Walk:
+    """The values so far. It is also the `Context` of the node that is being built."""
+
+    def __init__(
+        self, network: Network, inputs: Mapping[str, Item], hook: Hook | None = None, outer: Walk | None = None
+    ) -> None:
+        constants = {name: Constant(array) for name, array in network.constants.items()}
+        self.values: ChainMap[str, Item] = (outer.values if outer else ChainMap()).new_child({**constants, **inputs})
+        self._hook = hook
+        self._streams: Iterator[int] = outer._streams if outer else itertools.count()
+        self.node: Node
+
+    def step(self, node: Node) -> None:
+        arguments = [self.values[name] if name else None for name in node.inputs]
+        try:
+            results = (
+                self._hook(node, arguments, lambda: self.build(node, arguments))
+                if self._hook
+                else self.build(node, arguments)
+            )
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, ModelError, InputError) as error:
+            shapes = ", ".join(str(argument.shape) for argument in arguments if isinstance(argument, Value))
             raise ModelError(f"{node} cannot run on inputs of shapes {shapes}: {error}") from error
         if any(node.outputs[len(results) :]):
             raise ModelError(f"{node}: expected at most {len(results)} outputs, got {len(node.outputs)}")
-        values.update(zip(node.outputs, results, strict=False))
-    return {name: values[name] for name in network.outputs}
+        self.values.update((name, result) for name, result in zip(node.outputs, results, strict=False) if name)
+
+    def build(self, node: Node, arguments: Arguments) -> Sequence[Item]:
+        self.node = node
+        while arguments and arguments[-1] is None:
+            arguments = arguments[:-1]
+        if not (operator := find(node)):
+            return self._expand(node, arguments)
+        context = {"context": self} if "context" in operator.parameters else {}
+        results = operator.function(*arguments, **node.attributes, **context)
+        return results if isinstance(results, tuple) else [results]
+
+    def run(self, network: Network, inputs: Sequence[Any]) -> list[Any]:
+        inner = Walk(network, dict(zip(network.inputs, inputs, strict=True)), self._hook, self)
+        for node in network.nodes:
+            inner.step(node)
+            for name in filter(None, node.outputs):
+                if isinstance(result := inner.values[name], Counted):
+                    raise NotConstant(result.count)
+        return [inner.values[name] for name in network.results]
+
+    def random_stream(self) -> int:
+        return next(self._streams)
+
+    def _expand(self, node: Node, arguments: Arguments) -> Sequence[Any]:
+        from .bodies import expand
+
+        body = expand(node, [argument and Spec(argument.shape, argument.dtype) for argument in arguments])
+        check_supported(body)
+        results = iter(self.run(body, list(filter(None, arguments))))
+        return [next(results) if name else None for name in node.outputs]
 
 
-def _build(node: Node, arguments: Arguments) -> Sequence[Value]:
-    known = find(node)
-    assert known
-    while arguments and arguments[-1] is None:
-        arguments = arguments[:-1]
-    results = known.function(*arguments, **node.attributes)
-    return [results] if isinstance(results, Value) else results
-
-
-def _inputs_behind(network: Network, values: Mapping[str, Value], unknown: Value) -> set[str]:
-    """The inputs that keep a value from being a constant."""
-    names = {name for name, value in values.items() if value is unknown}
-    for node in reversed(network.nodes):
-        if not names.isdisjoint(node.outputs):
-            names.update(name for name in node.inputs if name and not isinstance(values.get(name), Constant))
-    return names.intersection(network.inputs)
+def _deciding(unknown: Value, inputs: Mapping[str, Item]) -> set[str]:
+    """The inputs that a value is computed from, if all are small enough to be sizes, not data."""
+    leaves = {value for value in ancestry([unknown]) if isinstance(value, Input | Uniform)}
+    sizes = {leaf for leaf in leaves if leaf.size <= MOST_DECIDING and (leaf.rank <= 1 or leaf.dtype.kind != "f")}
+    names = {name for name, value in inputs.items() if isinstance(value, Value) and value in sizes}
+    return names if leaves == {inputs[name] for name in names} else set()

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..compiler.tiling import Array, DType, Shape
-from ..errors import ModelError
+from ..errors import InputError, ModelError
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 # In the order of ONNX's TensorProto.DataType. Capitals mark what texelnet does not compute with.
 _ELEMENT_TYPES = (
@@ -34,6 +38,12 @@ def dtype_of(code: int) -> DType:
     if name.isupper():
         raise ModelError(f"expected tensors of floats, integers or bool, got the element type {name.lower()}")
     return np.dtype(name)
+
+
+def code_of(dtype: DType) -> int:
+    if dtype.name not in _ELEMENT_TYPES:
+        raise InputError(f"expected floats, integers or bool, got {dtype}")
+    return _ELEMENT_TYPES.index(dtype.name)
 
 
 @dataclass(frozen=True)
@@ -63,14 +73,56 @@ class Node:
     attributes: dict[str, Any]
     opset: int
 
+    @property
+    def subgraphs(self) -> list[Network]:
+        return [value for value in self.attributes.values() if isinstance(value, Network)]
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """Its inputs, and what its subgraphs take from around it."""
+        return (*filter(None, self.inputs), *(name for graph in self.subgraphs for name in graph.captures))
+
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.kind})"
 
 
-@dataclass
+@dataclass(eq=False)
 class Network:
     nodes: list[Node]
     constants: dict[str, Array]
     inputs: dict[str, Spec]
     outputs: dict[str, Spec]
     metadata: dict[str, str] = field(default_factory=dict)
+    results: Sequence[str] = ()
+    """The outputs in order, where one may stand twice."""
+
+    def __post_init__(self) -> None:
+        self.results = self.results or tuple(self.outputs)
+
+    @property
+    def captures(self) -> list[str]:
+        """What a subgraph reads without making it."""
+        made = {*self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
+        return [
+            name for name in (*self.outputs, *(name for node in self.nodes for name in node.reads)) if name not in made
+        ]
+
+    def renamed(self, rename: Callable[[str], str]) -> Network:
+        def names(old: Sequence[str]) -> tuple[str, ...]:
+            return tuple(name and rename(name) for name in old)
+
+        def node(old: Node) -> Node:
+            attributes = {k: v.renamed(rename) if isinstance(v, Network) else v for k, v in old.attributes.items()}
+            return Node(old.kind, rename(f":{old.name}"), names(old.inputs), names(old.outputs), attributes, old.opset)
+
+        def keys(table: dict[str, Any]) -> dict[str, Any]:
+            return {rename(name): value for name, value in table.items()}
+
+        tables = keys(self.constants), keys(self.inputs), keys(self.outputs)
+        return Network(list(map(node, self.nodes)), *tables, self.metadata, names(self.results))
+
+    def all_nodes(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for graph in node.subgraphs:
+                yield from graph.all_nodes()

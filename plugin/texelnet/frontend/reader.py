@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from ..errors import InputError, ModelError
-from .network import Network, Node, Spec, dtype_of
+from .network import NEWEST_OPSET, OLDEST_OPSET, Network, Node, Spec, dtype_of
 
-OLDEST_OPSET, NEWEST_OPSET = 7, 29
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -24,7 +24,7 @@ def read(source: Source, outputs: Sequence[str] | None = None) -> Network:
     proto = _parse(source)
     try:
         return _network(proto, outputs)
-    except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError) as error:
+    except (ValueError, TypeError, KeyError, OSError, RuntimeError, onnx.checker.ValidationError) as error:
         raise ModelError(f"the model is malformed: {error}") from error
 
 
@@ -52,69 +52,81 @@ def _parse(source: object) -> onnx.ModelProto:
 
 
 def _network(proto: onnx.ModelProto, wanted: Sequence[str] | None) -> Network:
-    graph = proto.graph
+    if proto.functions:
+        proto = onnx.inliner.inline_local_functions(proto)
     opset = next((entry.version for entry in proto.opset_import if entry.domain in _STANDARD_DOMAINS), None)
     if opset is None or not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise ModelError(f"expected an opset from {OLDEST_OPSET} to {NEWEST_OPSET}, got {opset}")
+    graph = proto.graph
+    for value in *graph.input, *graph.output:
+        if (kind := value.type.WhichOneof("value")) not in ("tensor_type", None):
+            raise ModelError(f"expected {value.name!r} to be a tensor, got a {kind.removesuffix('_type')}")
+    if wanted is not None:
+        graph = onnx.shape_inference.infer_shapes(proto).graph  # for the types of values that were no outputs
+    network = _graph(graph, opset, wanted)
+    for name in network.captures:
+        listed = ", ".join(repr(value.name) for value in graph.output)
+        if name in network.outputs:
+            raise ModelError(f"expected a value of the graph (its outputs are {listed}), got {name!r}")
+        raise ModelError(f"the graph reads {name!r}, which nothing makes")
+    network.metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    return network
+
+
+def _graph(graph: onnx.GraphProto, opset: int, wanted: Sequence[str] | None = None) -> Network:
     stored = {tensor.name: tensor for tensor in graph.initializer}
     stored |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
-    given = {value.name: value for value in graph.input if value.name not in stored}
-    makers = {name: node for node in graph.node for name in node.output if name}
-
     names = [value.name for value in graph.output] if wanted is None else list(wanted)
-    for name in names:
-        if name not in makers and name not in stored and name not in given:
-            listed = ", ".join(repr(value.name) for value in graph.output)
-            raise ModelError(f"expected a value of the graph (its outputs are {listed}), got {name!r}")
-    nodes, needed = _in_order(names, makers, {*stored, *given})
+    nodes, needed = _in_order(names, [_node(node, opset) for node in graph.node if any(node.output)])
     declared = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
-    if not declared.keys() >= set(names):
-        declared |= {value.name: value for value in onnx.shape_inference.infer_shapes(proto).graph.value_info}
+    inputs = [value for value in graph.input if value.name not in stored and (wanted is None or value.name in needed)]
     return Network(
-        [_node(node, opset) for node in nodes],
+        nodes,
         {name: _array(tensor) for name, tensor in stored.items() if name in needed},
-        {name: _spec(value) for name, value in given.items() if wanted is None or name in needed},
-        {name: _spec(declared[name]) if name in declared else Spec(None, np.dtype(np.float32)) for name in names},
-        {entry.key: entry.value for entry in proto.metadata_props},
+        {value.name: _spec(value) for value in inputs},
+        {name: _spec(declared.get(name, onnx.ValueInfoProto())) for name in names},
+        results=names,
     )
 
 
-def _in_order(
-    names: list[str], makers: dict[str, onnx.NodeProto], given: set[str]
-) -> tuple[list[onnx.NodeProto], set[str]]:
+def _in_order(names: list[str], nodes: list[Node]) -> tuple[list[Node], set[str]]:
     """The nodes that make these values, each after those it reads from; and every value involved."""
-    nodes, done, entered = [], set(), set()
+    makers = {name: node for node in nodes for name in node.outputs}
+    ordered, done, entered = [], set(), set()
     pending = names[::-1]
     while pending:
         name = pending[-1]
-        if name in done or name in given or not name:
+        if name in done or name not in makers:
             done.add(pending.pop())
-        elif name not in makers:
-            raise ModelError(f"the graph reads {name!r}, which nothing makes")
-        elif missing := [one for one in makers[name].input if one not in done]:
+        elif missing := [one for one in makers[name].reads if one not in done]:
             if name in entered:
                 raise ModelError(f"the graph has a cycle through {name!r}")
             entered.add(name)
             pending += missing[::-1]
         else:
-            nodes.append(makers[name])
-            done.update(makers[name].output)
-    return nodes, done
+            ordered.append(makers[name])
+            done.update(makers[name].outputs)
+    return ordered, done
 
 
 def _node(node: onnx.NodeProto, opset: int) -> Node:
     kind = node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-    attributes = {attribute.name: _plain(helper.get_attribute_value(attribute)) for attribute in node.attribute}
+    attributes = {one.name: _plain(helper.get_attribute_value(one), opset) for one in node.attribute}
     name = node.name or next(filter(None, node.output))
     return Node(kind, name, tuple(node.input), tuple(node.output), attributes, opset)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return _array(value) if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto) else value
+def _plain(value: Any, opset: int) -> Any:
+    match value:
+        case list():
+            return [_plain(item, opset) for item in value]
+        case bytes():
+            return value.decode(errors="replace")
+        case onnx.GraphProto():
+            return _graph(value, opset)
+        case onnx.TensorProto() | onnx.SparseTensorProto():
+            return _array(value)
+    return value
 
 
 def _array(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Any:
@@ -128,9 +140,6 @@ def _array(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Any:
 
 
 def _spec(value: onnx.ValueInfoProto) -> Spec:
-    kind = value.type.WhichOneof("value")
-    if kind not in ("tensor_type", None):
-        raise ModelError(f"expected {value.name!r} to be a tensor, got a {kind.removesuffix('_type')}")
     tensor = value.type.tensor_type
     sizes = tuple(
         size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or None

@@ -6,23 +6,61 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, Protocol, TypeVar, get_args, get_origin
 
 import numpy as np
 
 from ..compiler.graph import Constant, Value
+from ..compiler.movement import narrow
 from ..compiler.tiling import Array
-from .network import Node
+from .network import Network, Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Numbers = Value | Sequence[float]
-"""What is an attribute in some opsets and an input in others."""
+
+# These say which dtype Python numbers take, where it is not that of the operator's other inputs.
+Indices = Annotated[Value, np.int64]
+Numbers = Annotated[Value | Sequence[int], np.int64]
+"""Needed while compiling, and so an attribute in some opsets and an input in others."""
+Floats = Annotated[Value | Sequence[float], np.float32]
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A result whose size depends on data: the first `count` positions of `padded` along an axis."""
+
+    padded: Value
+    axis: int
+    count: Value
+
+
+Item = Value | Counted | list[Value]
+"""What a node can give. A list is one of ONNX's sequences."""
+
+
+def counted(padded: Value, axis: int, count: Value) -> Value | Counted:
+    if not isinstance(count, Constant):
+        return Counted(padded, axis, count)
+    return narrow(padded, axis, range(count.array.item()))
+
+
+class Context(Protocol):
+    """What an operator gets if it names a keyword `context`."""
+
+    node: Node
+
+    def run(self, network: Network, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs of a subgraph, which also sees the values around the node."""
+
+    def random_stream(self) -> int:
+        """A number that no other random operator of the model gets."""
 
 
 @dataclass(frozen=True)
 class Operator:
-    function: Callable[..., Value | Sequence[Value]]
-    since: int
+    function: Callable[..., Any]
+    since: int = 1
+    usual_outputs: int | None = None
+    """How many results a caller wants who does not say, if not all."""
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -31,7 +69,7 @@ class Operator:
     def objection(self, node: Node) -> str | None:
         """Why this function cannot stand for the node, if it cannot."""
         for name, value in node.attributes.items():
-            if name not in self.parameters:
+            if name not in self.parameters or name == "context":
                 return f"unknown attribute {name!r}"
             annotation = self.parameters[name].annotation
             if get_origin(annotation) is Literal and value not in get_args(annotation):
@@ -42,20 +80,15 @@ class Operator:
 OPERATORS: dict[str, list[Operator]] = {}
 
 
-def operator(*kinds: str, since: int = 1) -> Callable[[Function], Function]:
-    """Register a function under ONNX's names; by default its own, in CamelCase."""
+def operator(*kinds: str, since: int = 1, usual_outputs: int | None = None) -> Callable[[Function], Function]:
+    """Register a function under ONNX's names; by default its own, in CamelCase. It gives several results as a tuple."""
 
     def register(function: Function) -> Function:
         for kind in kinds or [function.__name__.title().replace("_", "")]:
-            OPERATORS.setdefault(kind, []).append(Operator(function, since))
+            OPERATORS.setdefault(kind, []).append(Operator(function, since, usual_outputs))
         return function
 
     return register
-
-
-def find(node: Node) -> Operator | None:
-    versions = [one for one in OPERATORS.get(node.kind, []) if one.since <= node.opset]
-    return max(versions, key=lambda one: one.since, default=None)
 
 
 class NotConstant(Exception):
@@ -65,7 +98,7 @@ class NotConstant(Exception):
         self.value = value
 
 
-def known(numbers: Numbers) -> Array:
+def known(numbers: Value | Sequence[float] | float) -> Array:
     if isinstance(numbers, Constant):
         return numbers.array
     if isinstance(numbers, Value):
@@ -73,8 +106,12 @@ def known(numbers: Numbers) -> Array:
     return np.asarray(numbers)
 
 
-def integers(numbers: Numbers) -> list[int]:
+def integers(numbers: Value | Sequence[float]) -> list[int]:
     return [int(number) for number in known(numbers).ravel()]
+
+
+def integer(number: Value | Sequence[int] | int) -> int:
+    return int(known(number).item())
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -83,6 +120,6 @@ def axis_of(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def axes_in(axes: Numbers | None, rank: int) -> list[int]:
+def axes_in(axes: Value | Sequence[int] | None, rank: int) -> list[int]:
     """Axes counted from the front; all of them if none are given."""
     return list(range(rank)) if axes is None else [axis_of(axis, rank) for axis in integers(axes)]

@@ -12,7 +12,7 @@ from ..compiler.movement import pad_axis, reshape, transpose
 from ..compiler.placement import fits_half
 from ..compiler.schedule import Step
 from ..compiler.tiling import ceil_div
-from . import conv_blocking
+from . import conv_blocking, source
 from .conv_blocking import Blocking, Problem
 from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters
@@ -41,7 +41,7 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     )
     blocking = conv_blocking.choose(problem)
     tiles_y, tiles_x, blocks = blocking.grid(problem)
-    shader = Shader(progress)
+    shader, kind = Shader(progress), source.vector(x.dtype)
 
     lane = lane_of(inputs)
     image, group, slice_, y, column = parameters(
@@ -49,7 +49,7 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     )
     channel = slice_ * 4 + lane
     place = (image, group * inputs + channel, y, column)
-    shader.load("vec4 load(int image, int group, int slice, int y, int x)", x, place, lane, [inputs - 1 - channel])
+    shader.load(f"{kind} load(int image, int group, int slice, int y, int x)", x, place, lane, [inputs - 1 - channel])
 
     packed = _pack(cast(weights, np.float16) if narrow else weights, groups, problem, blocking)
     each = blocking.slice_weights(problem)
@@ -57,13 +57,13 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         block=groups * blocks, slice=problem.input_slices - blocking.stage + 1, number=each * blocking.stage
     )
     position = ((block * problem.input_slices + slice_) * each + number) * 4 + lane_of(4)
-    shader.load("vec4 load_weight(int block, int slice, int number)", packed, (position,), lane_of(4))
+    shader.load(f"{kind} load_weight(int block, int slice, int number)", packed, (position,), lane_of(4))
 
     def define_store(name: str, given: dict[Value, str], stores: list[Value], returns: Value | None) -> None:
         lane, shape = lane_of(channels), next(iter(given)).shape
         image, slice_, y, x = parameters(image=batch, slice=ceil_div(channels, 4), y=shape[2], x=shape[3])
-        values = ", ".join(f"vec4 {parameter}" for parameter in given.values())
-        signature = f"{'vec4' if returns else 'void'} {name}(int image, int slice, int y, int x, {values})"
+        values = ", ".join(f"{kind} {parameter}" for parameter in given.values())
+        signature = f"{kind if returns else 'void'} {name}(int image, int slice, int y, int x, {values})"
         shader.store(signature, given, stores, 1, (image, slice_ * 4 + lane, y, x), lane, returns)
 
     result = convolution.results[0]
@@ -86,6 +86,7 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
             f"conv {vertical.taps}×{horizontal.taps} {x.shape[1]} to {describe(step.shape)}",
             batch * groups * blocks * tiles_y * tiles_x,
             2 * result.size * inputs * problem.taps,
+            VALUE=kind,
             HALF=half,
             MOMENTS=problem.moments,
             THREADS=blocking.threads,

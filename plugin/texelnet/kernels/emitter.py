@@ -14,8 +14,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from ..compiler.functions import FUNCTIONS
-from ..compiler.graph import Constant, Gather, Map, Select, Uniform, Value, View, broadcast_index
-from ..compiler.index import Call, Coordinates, Index, Variable, as_index, at, clamp, variable
+from ..compiler.graph import Constant, Gather, Map, Parameter, Position, Select, Uniform, Value, View, broadcast_index
+from ..compiler.index import Call, Coordinates, Index, Variable, as_index, at, clamp, flatten, variable
 from ..compiler.tiling import DType, Storage, overflow
 from . import source
 from .resources import Resources
@@ -81,6 +81,10 @@ class Emitter:
         match value:
             case Uniform():
                 return self._fetch(value.dtype, lambda: self.resources.uniform(value), coordinates)
+            case Position():
+                flat = flatten(coordinates, value.shape)
+                lanes = ", ".join(self.index(flat.substitute({LANE: lane})) for lane in self._lanes())
+                return self.name(source.vector(value.dtype), f"{source.vector(value.dtype)}({lanes})")
             case View():
                 return self.value(value.source, tuple(index.substitute(at(coordinates)) for index in value.index))
             case Gather():
@@ -95,10 +99,12 @@ class Emitter:
 
     def _constant(self, constant: Constant, coordinates: Coordinates) -> str:
         array = constant.distinct
-        if array.size == 1 and not overflow(array):
+        if array.size == 1 and not overflow(array) and not isinstance(constant, Parameter):
             return source.literal(array.reshape(()))
+        array, coordinates = np.atleast_1d(array), coordinates or (as_index(0),)
         moving = [axis for axis, index in enumerate(coordinates) if LANE in index.names]
-        place = self.resources.storage(constant) or self.resources.place(constant, [array.ndim - 1, *moving][-1])
+        longest = int(np.argmax(array.shape))
+        place = self.resources.storage(constant) or self.resources.place(constant, [longest, *moving][-1])
         if isinstance(place, Storage):
             return self._texture(constant, place, coordinates)
         tiling, offset = place

@@ -1,4 +1,4 @@
-"""Sums and statistics over any axes: glsl/reduce.comp."""
+"""Reductions and statistics over any axes: glsl/reduce.comp."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..compiler.functions import FUNCTIONS
 from ..compiler.graph import Value, full
 from ..compiler.index import unflatten
 from ..compiler.placement import packed_axis
-from ..compiler.reduction import Moments, Sum, reduced_shape
+from ..compiler.reduction import Moments, Reduction, neutral, reduced_shape
 from ..compiler.schedule import Step
-from ..compiler.tiling import Shape, Tiling, ceil_div
+from ..compiler.tiling import Shape, Tiling, ceil_div, lane_type
 from . import source
 from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters, power_of_two
 
+_NAMES = {"add": "sum", "multiply": "product"}
 _THREADS = 256
 _BUSY_THREADS = 1 << 17  # about what a large GPU runs at once
 _MOST_ITEMS = 64 * _THREADS  # for one team; more are split between teams, and take a second pass
@@ -25,10 +27,10 @@ _MOST_ITEMS = 64 * _THREADS  # for one team; more are split between teams, and t
 
 def lower(step: Step, progress: Progress) -> list[Dispatch]:
     operation = step.operation
-    assert isinstance(operation, Sum | Moments)
+    assert isinstance(operation, Reduction | Moments)
     x, axes = operation.inputs[0], operation.axes
     states: Sequence[Value] = [x]
-    divisor = 1
+    function, divisor = operation.function if isinstance(operation, Reduction) else "add", 1
     if isinstance(operation, Moments) and operation.results[1] in step.members:
         singles = [x, full(x.shape, 0, np.float32), full(x.shape, 1, np.float32)]
         states = progress.partials.get(operation, singles)
@@ -38,15 +40,16 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     while (items := math.prod(states[0].shape[axis] for axis in axes)) > _MOST_ITEMS:
         parts = ceil_div(items, _MOST_ITEMS // 4)
         partials = progress.temporaries((*step.shape, parts), [state.dtype for state in states])
-        dispatches.append(_pass(states, axes, len(step.shape), partials, partials, 1, progress))
+        dispatches.append(_pass(function, states, axes, len(step.shape), partials, partials, 1, progress))
         states, axes = partials, (len(step.shape),)
     return [
         *dispatches,
-        _pass(states, axes, len(step.shape), operation.results, step.stores, divisor, progress),
+        _pass(function, states, axes, len(step.shape), operation.results, step.stores, divisor, progress),
     ]
 
 
 def _pass(
+    function: str,
     states: Sequence[Value],
     axes: Shape,
     rank: int,
@@ -55,7 +58,7 @@ def _pass(
     divisor: int,
     progress: Progress,
 ) -> Dispatch:
-    """Reduce `states`: one tensor to sum, or three with the means, variances and counts of sets of samples.
+    """Reduce `states`: one tensor to fold, or three with the means, variances and counts of sets of samples.
 
     Results of more than `rank` axes are partial: their last axis has one element for each part of the items.
     """
@@ -89,11 +92,13 @@ def _pass(
     shader.store(signature, dict(zip(results, names, strict=False)), stores, axis, place, lane)
     return shader.finish(
         "reduce.comp",
-        f"{'moments' if moments else 'sum'} {describe(shape)} to {describe(results[0].shape)}",
+        f"{'moments' if moments else _NAMES.get(function, function)} {describe(shape)} to {describe(results[0].shape)}",
         ceil_div(outputs.texels * parts, _THREADS // team),
         states[0].size,
         MOMENTS=moments,
         VALUE=kind,
+        NEUTRAL=source.literal(neutral(function, lane_type(states[0].dtype))),
+        MERGED=FUNCTIONS[function].glsl.format("a", "b"),
         THREADS=_THREADS,
         TEAM=team,
         TEXELS=outputs.texels,

@@ -44,7 +44,7 @@ class Resources:
     def place(self, constant: Constant, axis: int) -> tuple[Tiling, int] | Storage:
         """Pack a constant along an axis: into this shader's buffer, at an offset in texels, else a texture."""
         if (constant, axis) not in self._offsets:
-            array = constant.distinct
+            array = np.atleast_1d(constant.distinct)
             if problem := overflow(array):
                 raise ModelError(f"a constant of the model does not fit: {problem}")
             tiling = Tiling(array.shape, axis, sys.maxsize)

@@ -1,5 +1,7 @@
 """ONNX's operators. Inputs are positional, and attributes are keywords under their ONNX names."""
 
-from . import convolution, elementwise, quantization, reductions, resize, shapes
+import importlib
+import pkgutil
 
-__all__ = ["convolution", "elementwise", "quantization", "reductions", "resize", "shapes"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,21 +1,24 @@
-"""Operators that slide a window over a tensor."""
+"""Convolutions."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
-from ...compiler.convolution import Window, convolve
-from ...compiler.graph import Value
-from ...compiler.movement import pad, per_axis
+import numpy as np
+
+from ...compiler.convolution import Window, convolve, convolve_transposed
+from ...compiler.graph import Constant, Value
+from ...compiler.movement import pad, per_axis, reshape
 from ...compiler.tiling import ceil_div
-from ..registry import operator
+from ..registry import Numbers, integers, operator
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 Sizes = Sequence[int] | None
 
 
-def _windows(taps: Sequence[int], strides: Sizes, dilations: Sizes) -> list[Window]:
+def windows_of(taps: Sequence[int], strides: Sizes, dilations: Sizes) -> list[Window]:
     ones = [1] * len(taps)
     if len(strides or ones) != len(taps) or len(dilations or ones) != len(taps):
         raise ValueError(f"expected {len(taps)} strides and dilations, got {strides} and {dilations}")
@@ -24,7 +27,7 @@ def _windows(taps: Sequence[int], strides: Sizes, dilations: Sizes) -> list[Wind
     return list(map(Window, taps, strides or ones, dilations or ones))
 
 
-def _padding(sizes: Sequence[int], windows: list[Window], auto_pad: AutoPad, pads: Sizes) -> list[tuple[int, int]]:
+def padding_of(sizes: Sequence[int], windows: list[Window], auto_pad: AutoPad, pads: Sizes) -> list[tuple[int, int]]:
     if auto_pad != "NOTSET" and any(pads or ()):
         raise ValueError(f"expected either auto_pad or pads, got {auto_pad} and {pads}")
     if auto_pad.startswith("SAME"):
@@ -36,6 +39,12 @@ def _padding(sizes: Sequence[int], windows: list[Window], auto_pad: AutoPad, pad
     if len(pads) != 2 * len(sizes):
         raise ValueError(f"expected {2 * len(sizes)} pads, got {pads}")
     return list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=True))
+
+
+def taps_of(weights: Value, kernel_shape: Sizes) -> Sequence[int]:
+    if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
+        raise ValueError(f"kernel_shape is {kernel_shape}, but the weights' is {weights.shape[2:]}")
+    return weights.shape[2:]
 
 
 @operator()
@@ -53,11 +62,67 @@ def conv(
 ) -> Value:
     if x.rank < 3 or x.rank != weights.rank or x.shape[1] != weights.shape[1] * group or weights.shape[0] % group:
         raise ValueError(f"the weights do not suit the input, in {group} groups")
-    if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
-        raise ValueError(f"kernel_shape is {kernel_shape}, but the weights' is {weights.shape[2:]}")
-    windows = _windows(weights.shape[2:], strides, dilations)
-    x = pad(x, [(0, 0), (0, 0), *_padding(x.shape[2:], windows, auto_pad, pads)])
+    windows = windows_of(taps_of(weights, kernel_shape), strides, dilations)
+    x = pad(x, [(0, 0), (0, 0), *padding_of(x.shape[2:], windows, auto_pad, pads)])
     if any(size < window.span for size, window in zip(x.shape[2:], windows, strict=True)):
         raise ValueError("the window is larger than the padded input")
     y = convolve(x, weights, windows, group)
     return y + per_axis(bias, 1, y.rank) if bias else y
+
+
+@operator()
+def conv_transpose(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    output_padding: Sizes = None,
+    output_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    if x.rank < 3 or x.rank != weights.rank or x.shape[1] != weights.shape[0] or x.shape[1] % group:
+        raise ValueError(f"the weights do not suit the input, in {group} groups")
+    windows, sizes = windows_of(taps_of(weights, kernel_shape), strides, dilations), x.shape[2:]
+    extras = output_padding or [0] * len(sizes)
+    whole = [(n - 1) * w.stride + w.span + extra for n, w, extra in zip(sizes, windows, extras, strict=True)]
+    if not output_shape and auto_pad.startswith("SAME"):
+        output_shape = [size * window.stride for size, window in zip(sizes, windows, strict=True)]
+    if output_shape:
+        totals = [size - wanted for size, wanted in zip(whole, output_shape[-len(sizes) :], strict=True)]
+        befores = [(max(total, 0) + (auto_pad != "SAME_UPPER")) // 2 for total in totals]
+        crops = [(before, total - before) for before, total in zip(befores, totals, strict=True)]
+    else:
+        crops = padding_of(sizes, windows, auto_pad, pads)
+    y = convolve_transposed(x, weights, windows, group)
+    widths = [
+        (-before, size - after - made) for (before, after), size, made in zip(crops, whole, y.shape[2:], strict=True)
+    ]
+    y = pad(y, [(0, 0), (0, 0), *widths])
+    return y + per_axis(bias, 1, y.rank) if bias else y
+
+
+@operator("Col2Im")
+def col2im(
+    x: Value,
+    image_shape: Numbers,
+    block_shape: Numbers,
+    *,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    """A transposed convolution in which each column's row feeds one tap."""
+    image, block = integers(image_shape), integers(block_shape)
+    windows, taps = windows_of(block, strides, dilations), math.prod(block)
+    padded = [size + sum(pair) for size, pair in zip(image, padding_of(image, windows, "NOTSET", pads), strict=True)]
+    places = [window.outputs(size) for window, size in zip(windows, padded, strict=True)]
+    spare = [(size - window.span) % window.stride for window, size in zip(windows, padded, strict=True)]
+    columns = reshape(x, (x.shape[0] * x.shape[1] // taps, taps, *places))
+    filters = Constant(np.eye(taps).reshape(taps, 1, *block), x.dtype)
+    y = conv_transpose(columns, filters, dilations=dilations, pads=pads, strides=strides, output_padding=spare)
+    return reshape(y, (x.shape[0], x.shape[1] // taps, *image))

@@ -1,92 +1,186 @@
-"""Arithmetic and activations."""
+"""Arithmetic, comparison and logic."""
 
 from __future__ import annotations
 
+import math
+from functools import reduce
 from typing import Literal
 
+import numpy as np
+
 from ...compiler import graph
-from ...compiler.graph import Constant, Operand, Value, apply, where
+from ...compiler.graph import Constant, Operand, Value, apply, full
 from ...compiler.reduction import difference
 from ..network import dtype_of
-from ..registry import operator
+from ..registry import Item, known, operator
+
+Rounding = Literal["up", "down", "nearest"]
+
+
+def _unary(kind: str, function: str) -> None:
+    operator(kind)(lambda x: apply(function, x))
+
+
+def _binary(kind: str, function: str) -> None:
+    operator(kind)(lambda a, b: apply(function, a, b))
+
+
+for _kind in "Floor", "Ceil", "Round", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf", "Sin", "Cos", "Atan", "IsNaN":
+    _unary(_kind, _kind.lower())
+for _kind, _function in {"Add": "add", "Mul": "multiply", "Div": "divide", "Equal": "equal", "Less": "less"}.items():
+    _binary(_kind, _function)
+for _kind in "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor":
+    _binary(_kind, _kind.removeprefix("Bitwise").lower())
+operator("Greater")(lambda a, b: a > b)
+operator("GreaterOrEqual")(lambda a, b: a >= b)
+operator("LessOrEqual")(lambda a, b: a <= b)
+operator("Not", "BitwiseNot")(lambda x: ~x)
+operator("Neg")(lambda x: -x)
+operator("Abs")(lambda x: abs(x))
+operator("Reciprocal")(lambda x: 1 / x)
+operator("Sub")(difference)
+operator("Sum")(lambda *parts: reduce(Value.__add__, parts))
+operator("Mean")(lambda *parts: reduce(Value.__add__, parts) / len(parts))
+operator("Max")(lambda *parts: reduce(graph.maximum, parts))
+operator("Min")(lambda *parts: reduce(graph.minimum, parts))
+operator("Where")(lambda condition, chosen, otherwise: graph.where(condition, chosen, otherwise))
 
 
 @operator()
-def identity(x: Value) -> Value:
+def identity(x: Item) -> Item:
     return x
 
 
+# `saturate` and `round_mode` only concern 8-bit floats, which `dtype_of` refuses.
 @operator()
-def cast(x: Value, *, to: int, saturate: int = 1, round_mode: Literal["up", "down", "nearest"] = "up") -> Value:
-    # `saturate` and `round_mode` only concern 8-bit floats, which `dtype_of` refuses.
+def cast(x: Value, *, to: int, saturate: int = 1, round_mode: Rounding = "up") -> Value:
     return graph.cast(x, dtype_of(to))
 
 
 @operator()
-def add(a: Value, b: Value) -> Value:
-    return a + b
+def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: Rounding = "up") -> Value:
+    return graph.cast(x, like.dtype)
 
 
 @operator()
-def sub(a: Value, b: Value) -> Value:
-    return difference(a, b)
-
-
-@operator()
-def mul(a: Value, b: Value) -> Value:
-    return a * b
-
-
-@operator()
-def div(a: Value, b: Value) -> Value:
-    return a / b
+def bit_cast(x: Value, *, to: int) -> Value:
+    dtype = dtype_of(to)
+    if dtype.itemsize != x.dtype.itemsize:
+        raise TypeError(f"expected a type as wide as {x.dtype}, got {dtype}")
+    if isinstance(x, Constant):
+        return Constant(x.array.view(dtype))
+    if dtype.itemsize > 4 or np.float16 in (dtype, x.dtype):
+        raise TypeError(f"the GPU does not hold the bits of both {x.dtype} and {dtype}")
+    bits = apply("float_bits", x, dtype=np.int32) if x.dtype.kind == "f" else x
+    return (
+        apply("bits_float", graph.cast(bits, np.int32), dtype=dtype) if dtype.kind == "f" else graph.cast(bits, dtype)
+    )
 
 
 @operator("Pow")
 def power(x: Value, y: Value) -> Value:
-    if isinstance(y, Constant) and y.size == 1 and y.rank <= x.rank and y.array == 2:
-        return x * x
-    if x.dtype.kind != "f":
-        raise TypeError(f"expected a base of floats, got {x.dtype}")
-    return apply("power", x, graph.cast(y, x.dtype))
+    if isinstance(y, Constant) and y.size == 1 and y.rank <= x.rank and y.array.item() in (1, 2, 3, 4):
+        return reduce(Value.__mul__, [x] * int(y.array.item()))
+    if x.dtype.kind == "f" or y.dtype.kind != "f":
+        return apply("power", x, graph.cast(y, np.float32 if x.dtype.kind == "f" else x.dtype), dtype=x.dtype)
+    whole = graph.cast(y, x.dtype)
+    inexact = graph.cast(apply("power", graph.cast(x, np.float32), y) * (1 + 1e-6), x.dtype)  # or 4^0.5 could be 1
+    return graph.where(apply("equal", apply("floor", y), y), apply("power", x, whole), inexact)
 
 
 @operator()
-def floor(x: Value) -> Value:
-    return apply("floor", x)
+def mod(a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
+    rest = apply("fmod", a, b)
+    if fmod or a.dtype.kind == "u":
+        return rest
+    return graph.where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
 
 
 @operator()
-def sqrt(x: Value) -> Value:
-    return apply("sqrt", x)
+def bit_shift(x: Value, amount: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
+    # A GPU takes the amount modulo 32, where ONNX shifts every bit out.
+    bits = 8 * (
+        x.dtype.itemsize if isinstance(x, Constant) and isinstance(amount, Constant) else min(x.dtype.itemsize, 4)
+    )
+    emptied = -graph.cast(x < 0, x.dtype) if direction == "RIGHT" and x.dtype.kind == "i" else 0
+    return graph.where((amount >= 0) & (amount < bits), apply(f"shift_{direction.lower()}", x, amount), emptied)
 
 
 @operator()
-def reciprocal(x: Value) -> Value:
-    return 1 / x
+def sign(x: Value) -> Value:
+    return graph.where(x > 0, 1, x if x.dtype.kind == "u" else graph.where(x < 0, -1, x))
+
+
+@operator()
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    above, below = apply("equal", x, math.inf), apply("equal", x, -math.inf)
+    return (above & bool(detect_positive)) | (below & bool(detect_negative))
 
 
 @operator()
 def clip(x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
-    x = x if min is None else where(x < min, min, x)
-    return x if max is None else where(x > max, max, x)
+    x = x if min is None else graph.where(x < min, min, x)
+    return x if max is None else graph.where(x > max, max, x)
 
 
 @operator()
-def relu(x: Value) -> Value:
-    return where(x < 0, 0, x)
+def tan(x: Value) -> Value:
+    return apply("sin", x) / apply("cos", x)
 
 
 @operator()
-def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return where(x < 0, alpha * x, x)
+def asin(x: Value) -> Value:
+    return apply("atan", x / apply("sqrt", (1 - x) * (1 + x)))
 
 
 @operator()
-def sigmoid(x: Value) -> Value:
-    return 1 / (1 + apply("exp", -1 * x))
+def acos(x: Value) -> Value:
+    return 2 * apply("atan", apply("sqrt", (1 - x) / (1 + x)))
 
 
 @operator()
-def tanh(x: Value) -> Value:
-    return apply("tanh", x)
+def sinh(x: Value) -> Value:
+    return (apply("expm1", x) - apply("expm1", -x)) * 0.5
+
+
+@operator()
+def cosh(x: Value) -> Value:
+    return (apply("exp", x) + apply("exp", -x)) * 0.5
+
+
+_HUGE = 1e9  # beyond which x² would overflow in time, and 1 no longer counts beside it
+
+
+@operator()
+def asinh(x: Value) -> Value:
+    size = abs(x)
+    modest = apply("log1p", size + size * size / (1 + apply("sqrt", 1 + size * size)))
+    return sign(x) * graph.where(size > _HUGE, apply("log", size) + math.log(2), modest)
+
+
+@operator()
+def acosh(x: Value) -> Value:
+    modest = apply("log1p", x - 1 + apply("sqrt", x - 1) * apply("sqrt", x + 1))
+    return graph.where(x > _HUGE, apply("log", x) + math.log(2), modest)
+
+
+@operator()
+def atanh(x: Value) -> Value:
+    return (apply("log1p", x) - apply("log1p", -x)) * 0.5
+
+
+@operator("Range")
+def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    first, last, step = (known(number).item() for number in (start, limit, delta))
+    count = (
+        max(-int((first - last) // step), 0)
+        if start.dtype.kind != "f"
+        else max(math.ceil(np.float32(last - first) / step), 0)
+    )
+    return Constant(first + np.arange(count) * step, start.dtype)
+
+
+@operator()
+def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    height, width = x.shape
+    return full(x.shape, np.eye(height, width, k), x.dtype if dtype is None else dtype_of(dtype))

@@ -1,13 +1,15 @@
-"""Between floats and narrow integers."""
+"""Between floats and narrow integers, and products of those in exact integer arithmetic."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ...compiler.graph import Value, apply, cast, clip
+from ...compiler.graph import Constant, Value, apply, cast, clip
+from ...compiler.matrix import matmul
 from ...compiler.movement import per_axis, remap, reshape
 from ..network import dtype_of
 from ..registry import axis_of, operator
+from .convolution import AutoPad, Sizes, conv
 
 
 def _spread(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
@@ -54,3 +56,91 @@ def dequantize_linear(
         steps -= cast(_spread(zero_point, x, axis, block_size), np.float32)
     product = steps * cast(_spread(scale, x, axis, block_size), np.float32)
     return cast(product, dtype_of(output_dtype) if output_dtype else scale.dtype)
+
+
+def _centered(x: Value, zero_point: Value | None, axis: int) -> Value:
+    """As int32. A vector of zero points runs along the axis."""
+    if not zero_point:
+        return cast(x, np.int32)
+    return cast(x, np.int32) - cast(_along(zero_point, x, axis), np.int32)
+
+
+def _along(parameter: Value, x: Value, axis: int) -> Value:
+    return parameter if parameter.rank > 1 else _spread(parameter, x, axis, 0)
+
+
+def _requantized(sums: Value, factor: Value, scale: Value, zero_point: Value) -> Value:
+    return quantize_linear(
+        cast(sums, np.float32) * (factor / cast(scale, np.float32)), Constant(1, np.float32), zero_point
+    )
+
+
+@operator("MatMulInteger")
+def matmul_integer(a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None) -> Value:
+    return matmul(_centered(a, a_zero_point, -2), _centered(b, b_zero_point, -1))
+
+
+@operator("QLinearMatMul")
+def qlinear_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, scale: Value, zero_point: Value
+) -> Value:
+    factor = cast(_along(a_scale, a, -2), np.float32) * cast(_along(b_scale, b, -1), np.float32)
+    return _requantized(matmul_integer(a, b, a_zero, b_zero), factor, scale, zero_point)
+
+
+@operator()
+def conv_integer(
+    x: Value,
+    weights: Value,
+    x_zero_point: Value | None = None,
+    w_zero_point: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    operands = _centered(x, x_zero_point, 1), _centered(weights, w_zero_point, 0)
+    return conv(
+        *operands,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+
+
+@operator("QLinearConv")
+def qlinear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weights: Value,
+    w_scale: Value,
+    w_zero: Value,
+    scale: Value,
+    zero_point: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    operands = _centered(x, x_zero, 1), _centered(weights, w_zero, 0), bias
+    sums = conv(
+        *operands,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return _requantized(sums, x_scale * _along(w_scale, sums, 1), scale, zero_point)

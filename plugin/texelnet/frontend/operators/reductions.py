@@ -1,42 +1,83 @@
-"""Reductions, and the normalizations made of them."""
+"""Reductions and scans."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
-from ...compiler.graph import Value, apply
-from ...compiler.movement import per_axis, reshape
-from ...compiler.reduction import mean, moments, total
-from ..registry import Numbers, axes_in, known, operator
+import numpy as np
+
+from ...compiler.graph import Value, apply, cast, where
+from ...compiler.movement import flip, reshape
+from ...compiler.ordering import counting, running, shifted
+from ...compiler.reduction import fold, mean, position_of, total
+from ..registry import Numbers, axes_in, axis_of, integer, integers, operator
+
+Reducer = Callable[[Value, list[int]], Value]
 
 
-def _reduction(kind: str, reduce: Callable[[Value, list[int]], Value]) -> Callable[..., Value]:
+def _dropping(result: Value, axes: list[int]) -> Value:
+    return reshape(result, (size for axis, size in enumerate(result.shape) if axis not in axes))
+
+
+def _reduction(kind: str, reduce: Reducer) -> None:
     @operator(kind)
     def function(x: Value, axes: Numbers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
-        given = axes is not None and (axes.size if isinstance(axes, Value) else known(axes).size) > 0
-        chosen = axes_in(axes if given else [] if noop_with_empty_axes else None, x.rank)
-        result = reduce(x, chosen)
-        return result if keepdims else reshape(result, (n for axis, n in enumerate(x.shape) if axis not in chosen))
+        chosen = axes_in((axes and integers(axes)) or ([] if noop_with_empty_axes else None), x.rank)
+        return reduce(x, chosen) if keepdims else _dropping(reduce(x, chosen), chosen)
 
-    return function
+
+def _in_floats(reduce: Reducer) -> Reducer:
+    return lambda x, axes: reduce(x, axes) if x.dtype.kind == "f" else cast(reduce(cast(x, np.float32), axes), x.dtype)
 
 
 def _average(x: Value, axes: list[int]) -> Value:
     return mean(x, axes) if x.dtype.kind == "f" else total(x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
-reduce_sum = _reduction("ReduceSum", total)
-reduce_mean = _reduction("ReduceMean", _average)
+def _log_sum_exp(x: Value, axes: list[int]) -> Value:
+    peak = fold("maximum", x, axes)
+    peak = where(abs(peak) < math.inf, peak, 0)
+    return apply("log", total(apply("exp", x - peak), axes)) + peak
 
 
-@operator()
-def global_average_pool(x: Value) -> Value:
-    return mean(x, range(2, x.rank))
+_reduction("ReduceSum", total)
+_reduction("ReduceMean", _average)
+_reduction("ReduceProd", partial(fold, "multiply"))
+_reduction("ReduceMax", partial(fold, "maximum"))
+_reduction("ReduceMin", partial(fold, "minimum"))
+_reduction("ReduceL1", lambda x, axes: total(abs(x), axes))
+_reduction("ReduceSumSquare", lambda x, axes: total(x * x, axes))
+_reduction("ReduceL2", _in_floats(lambda x, axes: apply("sqrt", total(x * x, axes))))
+_reduction("ReduceLogSum", _in_floats(lambda x, axes: apply("log", total(x, axes))))
+_reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
 
 
-@operator()
-def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    center, variance = moments(x, range(2, x.rank))
-    gain = per_axis(scale, 1, x.rank) / apply("sqrt", variance + epsilon)
-    return (x - center) * gain + per_axis(bias, 1, x.rank)
+def extreme_position(function: str, x: Value, axis: int, last: bool = False) -> Value:
+    return position_of(function, x, [axis], counting(x.shape[axis], axis, x.rank), last)
+
+
+def _position(kind: str, function: str) -> None:
+    @operator(kind)
+    def position(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+        axis = axis_of(axis, x.rank)
+        result = cast(extreme_position(function, x, axis, bool(select_last_index)), np.int64)
+        return result if keepdims else _dropping(result, [axis])
+
+
+_position("ArgMax", "maximum")
+_position("ArgMin", "minimum")
+
+
+def _scan(kind: str, function: str) -> None:
+    @operator(kind)
+    def scan(x: Value, axis: Numbers, *, exclusive: int = 0, reverse: int = 0) -> Value:
+        along = axis_of(integer(axis), x.rank)
+        x = flip(x, along) if reverse else x
+        x = running(function, shifted(x, along, exclusive, int(function == "multiply")), along)
+        return flip(x, along) if reverse else x
+
+
+_scan("CumSum", "add")
+_scan("CumProd", "multiply")

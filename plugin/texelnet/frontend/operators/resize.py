@@ -13,7 +13,7 @@ from ...compiler.graph import Constant, Value, apply, cast, where
 from ...compiler.movement import per_axis, remap, reshape, take
 from ...compiler.reduction import total
 from ...compiler.tiling import Array
-from ..registry import Numbers, axes_in, integers, known, operator
+from ..registry import Floats, Numbers, axes_in, integers, known, operator
 
 Transformation = Literal[
     "half_pixel",
@@ -36,7 +36,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 @operator("Upsample")
 @operator("Resize", since=10)
-def upsample(x: Value, scales: Numbers, *, mode: Literal["nearest", "linear", "bilinear"] = "nearest") -> Value:
+def upsample(x: Value, scales: Floats, *, mode: Literal["nearest", "linear", "bilinear"] = "nearest") -> Value:
     for axis, scale in zip(range(x.rank), known(scales).astype(np.float32), strict=True):
         places = np.arange(int(x.shape[axis] * scale), dtype=np.float32) / scale
         if mode == "nearest":
@@ -49,8 +49,8 @@ def upsample(x: Value, scales: Numbers, *, mode: Literal["nearest", "linear", "b
 @operator(since=11)
 def resize(
     x: Value,
-    roi: Numbers | None = None,
-    scales: Numbers | None = None,
+    roi: Floats | None = None,
+    scales: Floats | None = None,
     sizes: Numbers | None = None,
     *,
     antialias: int = 0,

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from ...compiler import movement
-from ...compiler.graph import Constant, Value, full, where
-from ...compiler.tiling import Array, Shape
-from ..registry import Numbers, axes_in, axis_of, integers, operator
+from ...compiler.graph import Constant, Value, full
+from ...compiler.tiling import Array, Shape, ceil_div
+from ..registry import Context, Numbers, axes_in, axis_of, integers, operator
 
 
 @operator()
@@ -36,7 +36,7 @@ def constant(
 
 
 @operator()
-def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
+def constant_of_shape(shape: Numbers, *, value: Array | None = None) -> Value:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
     return full(integers(shape), fill, fill.dtype)
 
@@ -50,7 +50,7 @@ def resolve_shape(shape: Shape, target: Sequence[int], allowzero: int = 0) -> li
     """A Reshape's target with its 0 and -1 filled in."""
     sizes = [shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(target)]
     if sizes.count(-1) == 1:
-        sizes[sizes.index(-1)] = math.prod(shape) // -math.prod(sizes)
+        sizes[sizes.index(-1)] = math.prod(shape) // (-math.prod(sizes) or 1)
     return sizes
 
 
@@ -96,27 +96,28 @@ def strided_slice(
     return x
 
 
-@operator()
-def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
-    axis = axis_of(axis, x.rank)
-    return movement.take(x, axis, where(indices < 0, indices + x.shape[axis], indices))
+Border = Literal["constant", "reflect", "edge", "wrap"]
 
 
-@operator()
+@operator("Pad")
+def _pad_by_attributes(x: Value, *, pads: Sequence[int], mode: Border = "constant", value: float = 0.0) -> Value:
+    return pad(x, pads, Constant(value, x.dtype), mode=mode)
+
+
+@operator(since=11)
 def pad(
     x: Value,
     pads: Numbers,
     constant_value: Value | None = None,
     axes: Numbers | None = None,
     *,
-    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
-    value: float = 0.0,
+    mode: Border = "constant",
 ) -> Value:
     chosen, amounts = axes_in(axes, x.rank), integers(pads)
     if len(amounts) != 2 * len(chosen):
         raise ValueError(f"expected {2 * len(chosen)} pads, got {amounts}")
     widths = dict(zip(chosen, zip(amounts, amounts[len(chosen) :], strict=False), strict=True))
-    fill = constant_value if constant_value and constant_value.size else Constant(value, x.dtype)
+    fill = constant_value if constant_value and constant_value.size else None
     return movement.pad(x, [widths.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)
 
 
@@ -128,3 +129,44 @@ def depth_to_space(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "D
     order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
     blocks = movement.transpose(movement.reshape(x, (batch, *split, height, width)), order)
     return movement.reshape(blocks, (batch, channels, height * blocksize, width * blocksize))
+
+
+@operator()
+def space_to_depth(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
+    batch, channels, height, width = x.shape[0], x.shape[1], x.shape[2] // blocksize, x.shape[3] // blocksize
+    blocks = movement.reshape(x, (batch, channels, height, blocksize, width, blocksize))
+    blocks = movement.transpose(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return movement.reshape(blocks, (batch, channels * blocksize**2, height, width))
+
+
+@operator()
+def size(x: Value) -> Value:
+    return Constant(x.size, np.int64)
+
+
+@operator()
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    axis = axis if axis == x.rank else axis_of(axis, x.rank)
+    return movement.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@operator()
+def expand(x: Value, shape: Numbers) -> Value:
+    return movement.expand(x, np.broadcast_shapes(x.shape, tuple(integers(shape))))
+
+
+@operator()
+def tile(x: Value, repeats: Numbers) -> Value:
+    shape = [size * count for size, count in zip(x.shape, integers(repeats), strict=True)]
+    return movement.pad(x, [(0, new - old) for old, new in zip(x.shape, shape, strict=True)], "wrap")
+
+
+@operator()
+def split(
+    x: Value, split: Numbers | None = None, *, axis: int = 0, num_outputs: int | None = None, context: Context
+) -> tuple[Value, ...]:
+    axis = axis_of(axis, x.rank)
+    length, count = x.shape[axis], num_outputs or len(context.node.outputs)
+    each = ceil_div(length, count)
+    sizes = (split and integers(split)) or [min(each, max(length - each * part, 0)) for part in range(count)]
+    return tuple(movement.split(x, axis, sizes))

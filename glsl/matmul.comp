@@ -1,0 +1,69 @@
+// Products of matrices, tile by tile.
+//
+// A work group walks along the shared dimension, DEPTH slices of four at a time, with a strip of each
+// matrix in shared memory. Each thread keeps ROWS rows by SLICES slices of the result in registers.
+//
+// Generated:
+//     VALUE load_left(int matrix, int row, int slice)      four neighbours along the shared dimension
+//     VALUE load_right(int matrix, int row, int slice)     four neighbouring columns
+//     void store(int matrix, int row, int slice, VALUE sum)
+// Loads give zero beyond the shared dimension.
+
+layout(local_size_x = THREADS_X, local_size_y = THREADS_Y) in;
+
+{{generated}}
+
+% set threads, tile_rows, tile_slices = THREADS_X * THREADS_Y, THREADS_Y * ROWS, THREADS_X * SLICES
+% set registers = cross(range(ROWS), range(SLICES))
+shared VALUE left[{{tile_rows}}][DEPTH + 1];  // padded, so that rows fall in different banks
+shared VALUE right[4 * DEPTH][{{tile_slices}}];
+
+void main() {
+    int matrix = group_number(), thread = int(gl_LocalInvocationIndex);
+    if (matrix >= GROUPS) return;
+    int first_slice = take_digit(matrix, TILES_X) * {{tile_slices}};
+    int first_row = take_digit(matrix, TILES_Y) * {{tile_rows}};
+    int x = int(gl_LocalInvocationID.x), y = int(gl_LocalInvocationID.y);
+    % for r, o in registers
+    VALUE sum{{r}}_{{o}} = VALUE(0);
+    % endfor
+
+    for (int depth = 0; depth < INNER_SLICES; depth += DEPTH) {
+        // Fetching all before writing any lets the latencies overlap. A tile may hang over the edge.
+        % for start in range(0, tile_rows * DEPTH, threads)
+        ivec2 at_left{{start}} = ivec2(quotient({{start}} + thread, DEPTH), remainder({{start}} + thread, DEPTH));
+        VALUE left{{start}} = load_left(matrix, min(first_row + at_left{{start}}.x, HEIGHT - 1), depth + at_left{{start}}.y);
+        % endfor
+        % for start in range(0, tile_slices * DEPTH * 4, threads)
+        ivec2 at_right{{start}} = ivec2(quotient({{start}} + thread, {{tile_slices}}), remainder({{start}} + thread, {{tile_slices}}));
+        VALUE right{{start}} = load_right(matrix, 4 * depth + at_right{{start}}.x, min(first_slice + at_right{{start}}.y, WIDTH_SLICES - 1));
+        % endfor
+        SYNCHRONIZE();
+        % for start in range(0, tile_rows * DEPTH, threads)
+        left[at_left{{start}}.x][at_left{{start}}.y] = left{{start}};
+        % endfor
+        % for start in range(0, tile_slices * DEPTH * 4, threads)
+        right[at_right{{start}}.x][at_right{{start}}.y] = right{{start}};
+        % endfor
+        SYNCHRONIZE();
+
+        for (int d = 0; d < DEPTH; d++) {
+            VALUE columns;
+            % for r in range(ROWS)
+            VALUE row{{r}} = left[y + {{r * THREADS_Y}}][d];
+            % endfor
+            % for lane, o in cross(range(4), range(SLICES))
+            columns = right[4 * d + {{lane}}][x + {{o * THREADS_X}}];
+            % for r in range(ROWS)
+            sum{{r}}_{{o}} += row{{r}}[{{lane}}] * columns;
+            % endfor
+            % endfor
+        }
+    }
+
+    int row = first_row + y, slice = first_slice + x;
+    % for r, o in registers
+    if (row + {{r * THREADS_Y}} < HEIGHT && slice + {{o * THREADS_X}} < WIDTH_SLICES)
+        store(matrix, row + {{r * THREADS_Y}}, slice + {{o * THREADS_X}}, sum{{r}}_{{o}});
+    % endfor
+}

@@ -1,0 +1,50 @@
+// Pools regions of images onto a grid of bins, from evenly spaced bilinear samples: RoiAlign.
+//
+// Generated:
+//     vec4 load(int image, int slice, int y, int x)
+//     vec4 load_region(int region)     its corner, then its size, as x and y
+//     ivec4 load_image(int region)
+//     void store(int region, int slice, int y, int x, vec4 pooled)
+
+layout(local_size_x = THREADS) in;
+
+{{generated}}
+
+const ivec2 SOURCE = ivec2(SOURCE_WIDTH, SOURCE_HEIGHT);
+
+#if MAXIMUM
+#define merge max  // of the weighted corners too, as ONNX has it
+#else
+vec4 merge(vec4 a, vec4 b) { return a + b; }
+#endif
+
+vec4 sample_at(int image, int slice, vec2 place) {
+    if (any(lessThan(place, vec2(-1))) || any(greaterThan(place, vec2(SOURCE)))) return vec4(0);
+    place = clamp(place, vec2(0), vec2(SOURCE - 1));
+    ivec2 low = ivec2(place), high = min(low + 1, SOURCE - 1);
+    vec2 far = place - vec2(low), near = 1.0 - far;
+    return merge(
+        merge(near.y * near.x * load(image, slice, low.y, low.x), near.y * far.x * load(image, slice, low.y, high.x)),
+        merge(far.y * near.x * load(image, slice, high.y, low.x), far.y * far.x * load(image, slice, high.y, high.x)));
+}
+
+void main() {
+    int region = group_number() * THREADS + int(gl_LocalInvocationIndex);
+    int x = take_digit(region, WIDTH), y = take_digit(region, HEIGHT), slice = take_digit(region, SLICES);
+    if (region >= REGIONS) return;
+    int image = clamp(load_image(region).x, 0, IMAGES - 1);
+    vec4 frame = load_region(region);
+    vec2 bin = divide(frame, vec4(1, 1, WIDTH, HEIGHT)).zw, corner = frame.xy + vec2(x, y) * bin;
+    vec2 samples = SAMPLES > 0 ? vec2(SAMPLES) : max(ceil(bin), 0.0), spacing = bin / samples;
+
+    // Samples far outside the image are zero. Skipping them bounds the loop, whatever the region.
+    vec2 first = SAMPLES > 0 ? vec2(0) : clamp(floor((-3.0 - corner) / spacing), vec2(0), samples - 1.0);
+    ivec2 taken = clamp(ivec2(samples - first), ivec2(0), max(ivec2(SAMPLES), 2 * SOURCE + 12));
+    vec4 pooled = vec4(0);
+    for (int v = 0; v < taken.y; v++)
+        for (int u = 0; u < taken.x; u++) {
+            vec4 value = sample_at(image, slice, corner + (first + vec2(u, v) + 0.5) * spacing);
+            pooled = u + v == 0 ? value : merge(pooled, value);
+        }
+    store(region, slice, y, x, MAXIMUM != 0 ? pooled : pooled / max(samples.x * samples.y, 1.0));
+}

@@ -1,0 +1,45 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .graph import Constant, Operation, Value, full
+from .movement import reshape
+from .reduction import total
+
+_FEW = 4  # with no more rows or columns than this, a tile would be mostly empty
+_LONGEST_SUM = 1 << 17  # for the tiled kernel, within Mesa's cap on loop iterations
+
+
+class MatrixProduct(Operation):
+    def __init__(self, left: Value, right: Value, precise: bool) -> None:
+        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        super().__init__([left, right], (*batch, left.shape[-2], right.shape[-1]), [left.dtype])
+        self.channel_axis, self.precise = len(self.shape) - 1, precise
+
+
+def matmul(left: Value, right: Value, *, precise: bool = False) -> Value:
+    """As NumPy's: leading axes broadcast, and a vector is a row on the left and a column on the right."""
+    if not (left.rank and right.rank) or left.shape[-1] != right.shape[-min(right.rank, 2)]:
+        raise ValueError(f"cannot multiply matrices of shapes {left.shape} and {right.shape}")
+    if left.dtype != right.dtype:
+        raise TypeError(f"expected matrices of one dtype, got {left.dtype} and {right.dtype}")
+    if isinstance(left, Constant) and isinstance(right, Constant):
+        return Constant(left.array @ right.array)
+    if left.rank == 1:
+        product = matmul(reshape(left, (1, left.size)), right, precise=precise)
+        return reshape(product, (*right.shape[:-2], *right.shape[1:][-1:]))
+    if right.rank == 1:
+        return reshape(matmul(left, reshape(right, (right.size, 1)), precise=precise), left.shape[:-1])
+    (height, inner), width = left.shape[-2:], right.shape[-1]
+    shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), height, width)
+    if not inner or 0 in shape:
+        return full(shape, 0, left.dtype)
+    rows = math.prod(shape[:-1]) if right.size == inner * width else height
+    if min(rows, width, inner) > _FEW and inner <= _LONGEST_SUM:
+        return MatrixProduct(left, right, precise).results[0]
+    products = reshape(left, (*left.shape, 1)) * reshape(right, (*right.shape[:-2], 1, inner, width))
+    return reshape(total(products, [products.rank - 2], precise=precise), shape)

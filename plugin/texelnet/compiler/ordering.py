@@ -1,0 +1,111 @@
+"""Sorting, running totals, and what is built from them: compaction and scattering."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .graph import Constant, Operation, Value, apply, cast, full, where
+from .movement import narrow, pad, per_axis, reshape, take
+
+
+class Sort(Operation):
+    """The positions of the first items of each row, in order. Keys are int32 of (row, item, column)."""
+
+    channel_axis = 2
+
+    def __init__(self, keys: Value, count: int) -> None:
+        super().__init__([keys], (keys.shape[0], count, 1), [np.int32])
+
+
+class Search(Operation):
+    """For each number in `range(count)`, how many of the sorted keys are at most that number."""
+
+    channel_axis = 0
+
+    def __init__(self, keys: Value, count: int) -> None:
+        super().__init__([keys], (count,), [np.int32])
+
+
+def counting(size: int, axis: int = 0, rank: int = 1) -> Value:
+    """0, 1, 2 and so on along one axis."""
+    return per_axis(Constant(np.arange(size, dtype=np.int32)), axis, rank)
+
+
+def sort_keys(x: Value) -> Value:
+    """Integers in the same order as `x`, with NaN last."""
+    if x.dtype.kind != "f":
+        if isinstance(x, Constant):  # may be wider than a GPU's integers
+            return Constant(np.unique(x.array, return_inverse=True)[1].reshape(x.shape), np.int32)
+        return cast(x ^ 2**31 if x.dtype.kind == "u" and x.dtype.itemsize >= 4 else x, np.int32)
+    size = apply("float_bits", x, dtype=np.int32) & 0x7FFFFFFF
+    return where(apply("isnan", x), 0x7FFFFFFF, where(x < 0, -size, size))
+
+
+def argsort(keys: Value, count: int | None = None) -> Value:
+    """The stable order of keys (..., item, column): the first `count` positions, as (..., count)."""
+    *rows, length, width = keys.shape
+    shape = (*rows, length if count is None else count)
+    if not keys.size or 0 in shape:
+        return full(shape, np.arange(shape[-1]), np.int32)
+    if isinstance(keys, Constant):
+        return Constant(np.lexsort(np.moveaxis(keys.array, -1, 0)[::-1])[..., : shape[-1]], np.int32)
+    return reshape(Sort(reshape(keys, (math.prod(rows), length, width)), shape[-1]).results[0], shape)
+
+
+def order_of(keys: Value, count: int | None = None) -> Value:
+    """`argsort` along the last axis, with one key an item."""
+    return argsort(reshape(keys, (*keys.shape, 1)), count)
+
+
+def count_up_to(keys: Value, count: int) -> Value:
+    if isinstance(keys, Constant):
+        return Constant(np.searchsorted(keys.array, np.arange(count), "right"), np.int32)
+    return Search(keys, count).results[0] if count else full([0], 0, np.int32)
+
+
+def shifted(x: Value, axis: int, distance: int, fill: float) -> Value:
+    """`x` moved toward the end of an axis."""
+    distance = min(distance, x.shape[axis])
+    widths = [(distance, -distance) if other == axis else (0, 0) for other in range(x.rank)]
+    return pad(x, widths, fill=Constant(fill, x.dtype))
+
+
+def running(function: str, x: Value, axis: int, segments: Value | None = None) -> Value:
+    """The inclusive scan along an axis, by doubling. It restarts where the sorted vector `segments` changes."""
+    if isinstance(x, Constant) and segments is None and function == "add":
+        return Constant(np.cumsum(x.array, axis, x.dtype))
+    for level in range(max(x.shape[axis] - 1, 0).bit_length()):
+        distance = 1 << level
+        if segments is None:
+            x = apply(function, shifted(x, axis, distance, int(function == "multiply")), x)
+        else:
+            joined = apply("equal", shifted(segments, 0, distance, -1), segments)
+            x = where(per_axis(joined, axis, x.rank), apply(function, shifted(x, axis, distance, 0), x), x)
+    return x
+
+
+def true_positions(mask: Value) -> tuple[Value, Value]:
+    """Where a vector is true, followed by filler; and how many such places there are."""
+    if not mask.size:
+        return full([0], 0, np.int32), Constant([0], np.int32)
+    so_far = running("add", cast(mask, np.int32), 0)
+    return count_up_to(so_far, mask.size), narrow(so_far, 0, range(mask.size - 1, mask.size))
+
+
+def scatter(data: Value, targets: Value, updates: Value, function: str | None = None) -> Value:
+    """Row `targets[i]` of the data becomes `updates[i]`, or `function` of itself and all its updates.
+
+    Updates are sorted by target, so each row can look up its own: no atomics, and the same bits each run.
+    """
+    if not updates.size:
+        return data
+    order = order_of(cast(targets, np.int32))
+    keys = take(cast(targets, np.int32), 0, order)
+    last = count_up_to(keys, data.shape[0]) - 1
+    hit = per_axis(apply("equal", take(keys, 0, last), counting(data.shape[0])), 0, data.rank)
+    if function is None:
+        return where(hit, take(updates, 0, take(order, 0, last)), data)
+    combined = running(function, take(updates, 0, order), 0, keys)
+    return where(hit, apply(function, data, take(combined, 0, last)), data)

@@ -1,0 +1,52 @@
+"""Operators that ONNX itself defines by a function of simpler ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import onnx
+from onnx import helper
+
+from . import reader, writer
+from .network import Network, Node, Spec
+
+
+def schema_of(kind: str, opset: int) -> onnx.defs.OpSchema | None:
+    """The schema of an operator that has a body."""
+    schema = onnx.defs.get_schema(kind, opset) if onnx.defs.has(kind, opset) else None
+    return schema if schema and (schema.has_function or schema.has_context_dependent_function) else None  # type: ignore[attr-defined]
+
+
+def expand(node: Node, types: Sequence[Spec | None]) -> Network:
+    """The node's body for inputs of these types, as a network from those inputs that are given."""
+    schema = schema_of(node.kind, node.opset)
+    assert schema
+    inputs = tuple(f"input{number}" if spec else "" for number, spec in enumerate(types))
+    outputs = tuple(name and f"output{number}" for number, name in enumerate(node.outputs))
+    call = writer.node_proto(replace(node, inputs=inputs, outputs=outputs))
+    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions  # type: ignore[attr-defined]
+    version = max((one for one in versions if one <= node.opset), default=min(versions))
+    if schema.has_context_dependent_function:  # type: ignore[attr-defined]
+        protos = [(writer.type_proto(spec) if spec else onnx.TypeProto()).SerializeToString() for spec in types]
+        data = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), protos)  # type: ignore[attr-defined]
+    else:
+        data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    body = onnx.FunctionProto.FromString(data)
+    if not body.node:
+        raise ValueError("ONNX defines no body for these inputs and attributes")
+    unset = [one for name, one in schema.attributes.items() if name not in node.attributes]
+    call.attribute.extend(one.default_value for one in unset if one.default_value.name)
+    call.domain = body.domain = "body"
+    graph = helper.make_graph(
+        [call],
+        "body",
+        [
+            helper.make_value_info(name, writer.type_proto(spec))
+            for name, spec in zip(inputs, types, strict=True)
+            if spec
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in outputs if name],
+    )
+    opsets = [*body.opset_import, helper.make_opsetid("body", 1)]
+    return reader.read(helper.make_model(graph, opset_imports=opsets, functions=[body]))

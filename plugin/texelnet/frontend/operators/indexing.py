@@ -1,0 +1,113 @@
+"""Operators whose data says where to read or write. An index that is out of range never leaves its tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from ...compiler.graph import Constant, Value, apply, cast, clip, where
+from ...compiler.movement import expand, narrow, per_axis, pick, reshape, take, take_along
+from ...compiler.ordering import counting, scatter
+from ..registry import Indices, Numbers, axis_of, integer, operator
+
+Reduction = Literal["none", "add", "mul", "max", "min"]
+_FUNCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def _from_front(indices: Value, size: int) -> Value:
+    if isinstance(indices, Constant) and np.any((indices.array < -size) | (indices.array >= size)):
+        raise IndexError(
+            f"expected indices within an axis of {size}, got {indices.array.min()} to {indices.array.max()}"
+        )
+    return cast(where(indices < 0, indices + size, indices), np.int32)
+
+
+def _flat(positions: Sequence[Value], shape: Sequence[int]) -> Value:
+    flat: Value = Constant(0, np.int32)
+    for position, size in zip(positions, shape, strict=True):
+        flat = flat * size + clip(position, 0, size - 1)
+    return flat
+
+
+def _tuples(indices: Value, shape: Sequence[int]) -> Value:
+    """The last axis of `indices` as positions in the flattened `shape`."""
+    parts = [_from_front(pick(indices, indices.rank - 1, axis), size) for axis, size in enumerate(shape)]
+    return expand(_flat(parts, shape), indices.shape[:-1])
+
+
+@operator()
+def gather(x: Value, indices: Indices, *, axis: int = 0) -> Value:
+    axis = axis_of(axis, x.rank)
+    return take(x, axis, _from_front(indices, x.shape[axis]))
+
+
+@operator()
+def gather_elements(x: Value, indices: Indices, *, axis: int = 0) -> Value:
+    axis = axis_of(axis, x.rank)
+    for other, size in zip(range(x.rank), indices.shape, strict=True):
+        x = x if other == axis else narrow(x, other, range(min(size, x.shape[other])))
+    return take_along(x, axis, _from_front(indices, x.shape[axis]))
+
+
+@operator("GatherND")
+def gather_nd(x: Value, indices: Indices, *, batch_dims: int = 0) -> Value:
+    end = batch_dims + indices.shape[-1]
+    batch, rest = x.shape[:batch_dims], x.shape[end:]
+    flat = _tuples(indices, x.shape[batch_dims:end])
+    flat = reshape(flat, (*flat.shape[:batch_dims], math.prod(flat.shape[batch_dims:]), *(1,) * len(rest)))
+    rows = reshape(x, (*batch, math.prod(x.shape[batch_dims:end]), *rest))
+    return reshape(take_along(rows, batch_dims, flat), (*indices.shape[:-1], *rest))
+
+
+@operator("ScatterElements", "Scatter")
+def scatter_elements(
+    x: Value, indices: Indices, updates: Value, *, axis: int = 0, reduction: Reduction = "none"
+) -> Value:
+    axis = axis_of(axis, x.rank)
+    positions = [counting(size, other, x.rank) for other, size in enumerate(indices.shape)]
+    positions[axis] = _from_front(indices, x.shape[axis])
+    targets, values = reshape(_flat(positions, x.shape), [indices.size]), reshape(updates, [indices.size])
+    return reshape(scatter(reshape(x, [x.size]), targets, values, _FUNCTIONS[reduction]), x.shape)
+
+
+@operator("ScatterND")
+def scatter_nd(x: Value, indices: Indices, updates: Value, *, reduction: Reduction = "none") -> Value:
+    indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    count = math.prod(indices.shape[:-1])
+    targets, values = reshape(_tuples(indices, indexed), [count]), reshape(updates, (count, *rest))
+    return reshape(scatter(reshape(x, (math.prod(indexed), *rest)), targets, values, _FUNCTIONS[reduction]), x.shape)
+
+
+@operator()
+def tensor_scatter(
+    cache: Value,
+    update: Value,
+    starts: Indices | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Value:
+    axis = axis_of(axis, cache.rank)
+    length = cache.shape[axis]
+    offset = counting(length, axis, cache.rank) - (per_axis(cast(starts, np.int32), 0, cache.rank) if starts else 0)
+    offset = apply("fmod", apply("fmod", offset, length) + length, length) if mode == "circular" else offset
+    return where((offset >= 0) & (offset < update.shape[axis]), take_along(update, axis, offset), cache)
+
+
+@operator()
+def one_hot(indices: Indices, depth: Numbers, values: Value, *, axis: int = -1) -> Value:
+    count, axis = integer(depth), axis_of(axis, indices.rank + 1)
+    chosen = cast(reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:])), np.int32)
+    hot = apply("equal", where(chosen < 0, chosen + count, chosen), counting(count, axis, chosen.rank))
+    return where(hot, pick(values, 0, 1), pick(values, 0, 0))
+
+
+@operator()
+def reverse_sequence(
+    x: Value, lengths: Indices, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
+) -> Value:
+    time, ends = counting(x.shape[time_axis], time_axis, x.rank), per_axis(cast(lengths, np.int32), batch_axis, x.rank)
+    return take_along(x, time_axis, where(time < ends, ends - 1 - time, time))

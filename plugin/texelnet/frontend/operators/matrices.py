@@ -1,0 +1,125 @@
+"""Matrix products, and other linear algebra."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from ...compiler.graph import Constant, Value, apply, cast, view, where
+from ...compiler.index import axes_of
+from ...compiler.matrix import matmul
+from ...compiler.movement import expand, narrow, reshape, take_along, transpose
+from ...compiler.ordering import counting
+from ...compiler.reduction import total
+from ..registry import Indices, operator
+from .reductions import extreme_position
+
+operator("MatMul")(lambda a, b: matmul(a, b))
+
+
+@operator()
+def gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    def scaled(x: Value, factor: float) -> Value:
+        if x.dtype.kind != "f" and factor != int(factor):
+            raise ValueError(f"expected whole factors for integers, got {factor}")
+        return x if factor == 1 else x * factor
+
+    product = scaled(
+        matmul(transpose(a, (1, 0) if transA else (0, 1)), transpose(b, (1, 0) if transB else (0, 1))), alpha
+    )
+    return product + scaled(c, beta) if c and beta else product
+
+
+@operator()
+def trilu(x: Value, k: Indices | None = None, *, upper: int = 1) -> Value:
+    columns, rows = counting(x.shape[-1]), counting(x.shape[-2], 0, 2)
+    edge = cast(rows, np.int64) + (reshape(k, ()) if k else 0)
+    return where(cast(columns, np.int64) >= edge if upper else cast(columns, np.int64) <= edge, x, 0)
+
+
+@operator()
+def det(x: Value) -> Value:
+    """Gaussian elimination with partial pivoting, one column at a time."""
+    result: Value = Constant(np.ones((*x.shape[:-2], 1, 1), x.dtype))
+    while size := x.shape[-1]:
+        axis = x.rank - 2
+        best, rows = extreme_position("maximum", abs(narrow(x, axis + 1, range(1))), axis), counting(size, axis, x.rank)
+        top = take_along(x, axis, best)
+        rest = narrow(where(apply("equal", rows, best), narrow(x, axis, range(1)), x), axis, range(1, size))
+        pivot = narrow(top, axis + 1, range(1))
+        result *= where(best > 0, -pivot, pivot)
+        factors = where(apply("equal", pivot, 0), 0, narrow(rest, axis + 1, range(1)) / pivot)
+        x = narrow(rest - factors * top, axis + 1, range(1, size))
+    return reshape(result, result.shape[:-2])
+
+
+Labels = list[str]
+
+
+@operator()
+def einsum(*operands: Value, equation: str) -> Value:
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = [_labels(term, x.rank) for term, x in zip(left.split(","), operands, strict=True)]
+    counts = Counter(label for term in terms for label in term)
+    dots = sorted((label for label in counts if len(label) > 1), key=int)
+    before, ellipsis, after = right.partition("...")
+    wanted = [*before, *(dots if ellipsis else []), *after]
+    if not arrow:
+        wanted = dots + sorted(label for label, count in counts.items() if count == 1 and label not in dots)
+    sizes = {
+        label: np.broadcast_shapes(
+            *(
+                n
+                for term, x in zip(terms, operands, strict=True)
+                for one, n in zip(term, x.shape, strict=True)
+                if one == label
+            )
+        )[0]
+        for label in counts
+    }
+    x, labels = operands[0], terms[0]
+    for number in range(1, len(operands)):
+        later = {*wanted, *(label for term in terms[number + 1 :] for label in term)}
+        y, others = operands[number], terms[number]
+        shared = [label for label in dict.fromkeys(labels) if label in others]
+        batch, inner = [one for one in shared if one in later], [one for one in shared if one not in later]
+        rows, columns = (
+            [one for one in dict.fromkeys(term) if one in later and one not in shared] for term in (labels, others)
+        )
+        product = matmul(
+            _arranged(x, labels, [batch, rows, inner], sizes), _arranged(y, others, [batch, inner, columns], sizes)
+        )
+        labels = batch + rows + columns
+        x = reshape(product, (sizes[label] for label in labels))
+    return _arranged(x, labels, [[label] for label in wanted], sizes)
+
+
+def _labels(term: str, rank: int) -> Labels:
+    """One for each axis. Those under the dots are numbered from the last, since they broadcast."""
+    before, dots, after = term.partition("...")
+    labels = [*before, *(map(str, range(len(before + after) - rank, 0)) if dots else []), *after]
+    if len(labels) != rank:
+        raise ValueError(f"{term!r} does not name {rank} axes")
+    return labels
+
+
+def _arranged(x: Value, labels: Labels, groups: list[Labels], sizes: dict[str, int]) -> Value:
+    """With one axis for each group of labels. A repeated label takes the diagonal, and one left out is summed."""
+    kept = [label for group in groups for label in group]
+    order = kept + [label for label in dict.fromkeys(labels) if label not in kept]
+    shape = [sizes[label] for label in order]
+    x = view(expand(x, [sizes[label] for label in labels]), shape, [axes_of(shape)[order.index(one)] for one in labels])
+    return reshape(
+        total(x, range(len(kept), len(order))), (math.prod(map(sizes.__getitem__, group)) for group in groups)
+    )

@@ -1,0 +1,142 @@
+"""Normalizations and the softmax family."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from ...compiler.convolution import Window, slide
+from ...compiler.graph import Value, apply, cast, where
+from ...compiler.movement import pad, per_axis, reshape
+from ...compiler.ordering import counting
+from ...compiler.reduction import fold, mean, moments, total
+from ..network import dtype_of
+from ..registry import axes_in, axis_of, operator
+from .reductions import extreme_position
+
+# Statistics are always taken in 32 bits, which is what `stash_type` asks for.
+
+
+@operator()
+def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    center, variance = moments(x, range(2, x.rank))
+    gain = per_axis(scale, 1, x.rank) / apply("sqrt", variance + epsilon)
+    return (x - center) * gain + per_axis(bias, 1, x.rank)
+
+
+@operator()
+def batch_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    center: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,  # only concerns training
+    spatial: Literal[0, 1] = 1,
+    training_mode: Literal[0] = 0,
+) -> Value:
+    def spread(parameter: Value) -> Value:
+        return per_axis(parameter, min(x.rank - 1, 1), x.rank) if spatial else parameter
+
+    gain = cast(scale, np.float32) / apply("sqrt", cast(variance, np.float32) + epsilon)
+    return apply("add", (x - spread(center)) * spread(gain), spread(bias), dtype=x.dtype)
+
+
+@operator(usual_outputs=1)
+def layer_normalization(
+    x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Value, ...]:
+    center, variance = moments(x, range(axis_of(axis, x.rank), x.rank))
+    gain = 1 / apply("sqrt", variance + epsilon)
+    y = (x - center) * gain * scale
+    return y + bias if bias else y, cast(center, dtype_of(stash_type)), cast(gain, dtype_of(stash_type))
+
+
+@operator("RMSNormalization")
+def rms_normalization(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
+    return x * (1 / apply("sqrt", mean(x * x, range(axis_of(axis, x.rank), x.rank)) + epsilon)) * scale
+
+
+@operator()
+def group_normalization(
+    x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    """Each channel's statistics, which its convolution can gather, are merged into its group's."""
+    batch, channels = x.shape[:2]
+    grouped = (batch, num_groups, channels // num_groups)
+    centers, variances = (reshape(one, grouped) for one in moments(x, range(2, x.rank)))
+    center, spread = moments(centers, [2])
+    gain = 1 / apply("sqrt", mean(variances, [2]) + spread + epsilon)
+    zero = centers * 0
+
+    def by_channel(value: Value) -> Value:
+        return reshape(value + zero, (batch, channels, *(1,) * (x.rank - 2)))
+
+    # Before opset 21, scale and bias are for each group.
+    scale, bias = (reshape(one, (num_groups, one.size // num_groups)) for one in (scale, bias))
+    return (x - by_channel(center)) * by_channel(gain * scale) + by_channel(bias)
+
+
+@operator("MeanVarianceNormalization")
+def _retired_mean_variance(x: Value, *, across_channels: int = 0, normalize_variance: int = 1) -> Value:
+    center, variance = moments(x, range(x.rank) if across_channels else [0, *range(2, x.rank)])
+    return (x - center) / apply("sqrt", variance) if normalize_variance else x - center
+
+
+@operator(since=9)
+def mean_variance_normalization(x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    center, variance = moments(x, axes_in(axes, x.rank))
+    return (x - center) / (apply("sqrt", variance) + epsilon)
+
+
+@operator()
+def lp_normalization(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    axes = [axis_of(axis, x.rank)]
+    norm = total(abs(x), axes) if p == 1 else apply("sqrt", total(x * x, axes))
+    return where(apply("equal", norm, 0), 0, x / norm)
+
+
+@operator("LRN")
+def lrn(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
+    squares = reshape(x * x, (x.shape[0], 1, *x.shape[1:]))
+    padded = pad(squares, [(0, 0), (0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.rank - 2)])
+    nearby = slide(padded, [Window(size), *[Window(1)] * (x.rank - 2)])
+    return x * apply("power", bias + alpha / size * reshape(total(nearby, [x.rank + 1]), x.shape), -beta)
+
+
+def _softmax(x: Value, axis: int) -> Value:
+    weights = apply("exp", x - fold("maximum", x, [axis]))
+    return weights * (1 / total(weights, [axis]))
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    """The peak's own 1 is left out of the sum, or it would drown the rest."""
+    below = x - fold("maximum", x, [axis])
+    peaks = apply("equal", below, 0)
+    rest = total(where(peaks, 0, apply("exp", below)), [axis]) + (total(cast(peaks, x.dtype), [axis]) - 1)
+    return below - apply("log1p", rest)
+
+
+def _hardmax(x: Value, axis: int) -> Value:
+    return cast(apply("equal", extreme_position("maximum", x, axis), counting(x.shape[axis], axis, x.rank)), x.dtype)
+
+
+def _along_axis(kind: str, function: Callable[[Value, int], Value]) -> None:
+    @operator(kind, since=13)
+    def along(x: Value, *, axis: int = -1) -> Value:
+        return function(x, axis_of(axis, x.rank))
+
+    @operator(kind)
+    def over_all_from(x: Value, *, axis: int = 1) -> Value:
+        axis = axis_of(axis, x.rank)
+        return reshape(function(reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis), x.shape)
+
+
+_along_axis("Softmax", _softmax)
+_along_axis("LogSoftmax", _log_softmax)
+_along_axis("Hardmax", _hardmax)

@@ -1,0 +1,154 @@
+"""Pools: reductions over a view of all windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from ...compiler.convolution import Window, slide
+from ...compiler.graph import Constant, Value, apply, cast, full, where
+from ...compiler.movement import pad, per_axis, reshape
+from ...compiler.ordering import counting, scatter
+from ...compiler.reduction import fold, mean, neutral, position_of, total
+from ...compiler.tiling import ceil_div, lane_type
+from ..registry import Context, Indices, Numbers, integers, operator
+from .convolution import AutoPad, Sizes, padding_of, windows_of
+
+
+class _Pool:
+    def __init__(
+        self, x: Value, taps: Sequence[int], strides: Sizes, dilations: Sizes, auto_pad: AutoPad, pads: Sizes, ceil: int
+    ) -> None:
+        self.x, self.windows = x, windows_of(taps, strides, dilations)
+        self.pads = padding_of(x.shape[2:], self.windows, auto_pad, pads)
+        self.taps = range(x.rank, x.rank + len(taps))
+        self.widths = []
+        for size, window, (before, after) in zip(x.shape[2:], self.windows, self.pads, strict=True):
+            if ceil:  # one more window, unless it would start beyond the input
+                last = min(
+                    ceil_div(before + size + after - window.span, window.stride), (before + size - 1) // window.stride
+                )
+                after = last * window.stride + window.span - before - size
+            if before + size + after < window.span:
+                raise ValueError("the window is larger than the padded input")
+            self.widths.append((before, after))
+
+    def samples(self, x: Value, fill: Value | None = None) -> Value:
+        return slide(pad(x, [(0, 0), (0, 0), *self.widths], fill=fill), self.windows)
+
+    def dropped(self, reduced: Value) -> Value:
+        return reshape(reduced, reduced.shape[: self.x.rank])
+
+    def places(self, axis: int) -> Value:
+        """Where along an axis of the input each sample lies."""
+        window, (before, after), rank = self.windows[axis], self.widths[axis], self.taps.stop
+        starts = counting(window.outputs(before + self.x.shape[2 + axis] + after), 2 + axis, rank) * window.stride
+        return starts + counting(window.taps, self.taps[axis], rank) * window.dilation - before
+
+
+@operator(usual_outputs=1)
+def max_pool(
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    storage_order: Literal[0, 1] = 0,
+    strides: Sizes = None,
+    context: Context,
+) -> tuple[Value, ...]:
+    pool = _Pool(x, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
+    samples = pool.samples(x, Constant(neutral("maximum", lane_type(x.dtype)), x.dtype))
+    peaks = pool.dropped(fold("maximum", samples, pool.taps, precise=False))
+    if len(context.node.outputs) < 2:
+        return (peaks,)
+    space = x.shape[2:]
+    flat: Value = Constant(0, np.int32)
+    inside: Value = Constant(True)
+    for axis, size in enumerate(space):
+        flat, inside = flat * size + pool.places(axis), inside & (pool.places(axis) >= 0) & (pool.places(axis) < size)
+    first = pool.dropped(position_of("maximum", samples, pool.taps, where(inside, flat, 2**31 - 1)))
+    if storage_order:
+        digits = [apply("fmod", first / math.prod(space[axis + 1 :]), size) for axis, size in enumerate(space)]
+        first = sum((digit * math.prod(space[:axis]) for axis, digit in enumerate(digits[1:], 1)), digits[0])
+    planes = counting(x.shape[0], 0, x.rank) * x.shape[1] + counting(x.shape[1], 1, x.rank)
+    return peaks, cast(first + planes * math.prod(space), np.int64)
+
+
+@operator()
+def average_pool(
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    pool = _Pool(x, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
+    result = pool.dropped(total(pool.samples(x), pool.taps, precise=False))
+    for axis, (before, after) in enumerate(pool.pads if count_include_pad else [(0, 0)] * len(pool.pads)):
+        counted = (pool.places(axis) >= -before) & (pool.places(axis) < x.shape[2 + axis] + after)
+        share = 1 / total(cast(counted, np.float32), pool.taps)
+        result = per_axis(share, 2 + axis, x.rank) * result
+    return result
+
+
+def _p_norm(x: Value, axes: range, p: int) -> Value:
+    return apply("power", total(apply("power", abs(x), p), axes), 1 / p)
+
+
+@operator()
+def lp_pool(
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sizes = None,
+    p: int = 2,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    pool = _Pool(x, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
+    return pool.dropped(_p_norm(pool.samples(x), pool.taps, p))
+
+
+@operator()
+def global_average_pool(x: Value) -> Value:
+    return mean(x, range(2, x.rank))
+
+
+@operator()
+def global_max_pool(x: Value) -> Value:
+    return fold("maximum", x, range(2, x.rank))
+
+
+@operator()
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    return _p_norm(x, range(2, x.rank), p)
+
+
+@operator()
+def max_unpool(
+    x: Value,
+    indices: Indices,
+    output_shape: Numbers | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    windows: list[Window] = windows_of(kernel_shape, strides, None)
+    axes = zip(x.shape[2:], windows, padding_of(x.shape[2:], windows, "NOTSET", pads), strict=True)
+    shape = [*x.shape[:2], *((size - 1) * window.stride + window.span - sum(pair) for size, window, pair in axes)]
+    shape = shape if output_shape is None else integers(output_shape)
+    line = scatter(full([math.prod(shape)], 0, x.dtype), reshape(indices, [x.size]), reshape(x, [x.size]))
+    return reshape(line, shape)

@@ -1,0 +1,159 @@
+"""Operators that read images between their pixels, at places that data gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from ...compiler.detection import RegionPool
+from ...compiler.graph import Constant, Value, apply, cast, clip, full, maximum, where
+from ...compiler.movement import concatenate, move_axis, narrow, per_axis, pick, reshape, take, take_along
+from ...compiler.ordering import counting
+from ...compiler.reduction import fold
+from ..registry import Indices, operator
+from .convolution import Sizes, conv, padding_of, taps_of, windows_of
+
+Border = Literal["zeros", "border", "reflection"]
+
+
+def _bordered(place: Value, size: int, border: Border, align_corners: int) -> Value:
+    if border == "reflection":
+        low, span = (0, size - 1) if align_corners else (-0.5, size)
+        place = low + span - abs(apply("fmod", abs(place - low), max(2 * span, 1)) - span)
+    return place if border == "zeros" else clip(place, 0, size - 1)
+
+
+def _taps(place: Value, mode: str) -> list[tuple[Value, Value | None]]:
+    """The whole positions that a sample along one axis is made of, with their weights."""
+    if mode == "nearest":
+        return [(apply("round", place), None)]
+    low = apply("floor", place)
+    t = place - low
+    if mode == "linear":
+        return [(low, 1 - t), (low + 1, t)]
+    a, s = -0.75, 1 - t
+    weights = [a * t * s * s, ((a + 2) * t - (a + 3)) * t * t + 1, ((a + 2) * s - (a + 3)) * s * s + 1, a * s * t * t]
+    return [(low + offset, weight) for offset, weight in enumerate(weights, -1)]
+
+
+def _sample(x: Value, places: Sequence[Value], mode: str, border: Border = "zeros", align_corners: int = 0) -> Value:
+    """(batch, channel, *space) at places in pixels, which are (batch, *outputs) for each axis of the space."""
+    batch, channels, *space = x.shape
+    outputs = places[0].shape[1:]
+    flat = reshape(x, (batch, channels, math.prod(space), *(1,) * (len(outputs) - 1)))
+    axes = []
+    for place, size in zip(places, space, strict=True):
+        place = reshape(cast(place, np.float32), (batch, 1, *outputs))
+        taps = _taps(place if mode == "cubic" else _bordered(place, size, border, align_corners), mode)
+        whole = [(cast(clip(_bordered(at, size, border, align_corners), -1, size), np.int32), w) for at, w in taps]
+        axes.append([(at, weight, (at >= 0) & (at < size)) for at, weight in whole])
+
+    def blend(axis: int, offset: Value) -> Value:
+        if axis == len(space):
+            return take_along(flat, 2, offset)
+        parts = []
+        for at, weight, inside in axes[axis]:
+            part = blend(axis + 1, offset * space[axis] + at)
+            part = where(inside, part, 0) if border == "zeros" else part
+            parts.append(apply("multiply", weight, part, dtype=x.dtype) if weight else part)
+        return reduce(Value.__add__, parts)
+
+    return blend(0, Constant(0, np.int32))
+
+
+@operator()
+def grid_sample(
+    x: Value,
+    grid: Value,
+    *,
+    align_corners: int = 0,
+    mode: Literal["linear", "nearest", "cubic", "bilinear", "bicubic"] = "linear",
+    padding_mode: Border = "zeros",
+) -> Value:
+    places = []
+    for number, size in zip(reversed(range(grid.shape[-1])), x.shape[2:], strict=True):
+        shifted = pick(grid, grid.rank - 1, number) + 1
+        places.append(shifted * 0.5 * (size - 1) if align_corners else (shifted * size - 1) * 0.5)
+    return _sample(x, places, mode.removeprefix("bi"), padding_mode, align_corners)
+
+
+@operator()
+def deform_conv(
+    x: Value,
+    weights: Value,
+    offset: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Sizes = None,
+    group: int = 1,
+    kernel_shape: Sizes = None,
+    offset_group: int = 1,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Value:
+    """Samples each tap of each window, and then filters them as channels."""
+    windows, outputs = windows_of(taps_of(weights, kernel_shape), strides, dilations), offset.shape[2:]
+    batch, channels, *space = x.shape
+    images, taps = batch * offset_group, math.prod(weights.shape[2:])
+    offset = reshape(offset, (images, taps, len(space), *outputs))
+    places = []
+    for axis, (window, (before, _)) in enumerate(zip(windows, padding_of(space, windows, "NOTSET", pads), strict=True)):
+        tap = per_axis(Constant(np.indices(weights.shape[2:])[axis].ravel(), np.int32), 1, x.rank)
+        regular = counting(outputs[axis], 2 + axis, x.rank) * window.stride + tap * window.dilation - before
+        places.append(pick(offset, 2, axis) + cast(regular, np.float32))
+    samples = _sample(reshape(x, (images, channels // offset_group, *space)), places, "linear")
+    samples = samples * reshape(mask, (images, 1, taps, *outputs)) if mask else samples
+    filters = reshape(weights, (weights.shape[0], weights.shape[1] * taps, *(1,) * len(space)))
+    return conv(reshape(samples, (batch, channels * taps, *outputs)), filters, bias, group=group)
+
+
+def _roi_align(since: int, default_mode: Literal["half_pixel", "output_half_pixel"]) -> None:
+    @operator(since=since)
+    def roi_align(
+        x: Value,
+        rois: Value,
+        batch_indices: Indices,
+        *,
+        coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = default_mode,
+        mode: Literal["avg", "max"] = "avg",
+        output_height: int = 1,
+        output_width: int = 1,
+        sampling_ratio: int = 0,
+        spatial_scale: float = 1.0,
+    ) -> Value:
+        if x.rank != 4 or rois.shape != (batch_indices.size, 4):
+            raise ValueError("expected images, and four numbers and a batch index for each region")
+        if not rois.size or not x.size:
+            return full((rois.shape[0], x.shape[1], output_height, output_width), 0, x.dtype)
+        centered = coordinate_transformation_mode == "half_pixel"
+        corners = cast(rois, np.float32) * spatial_scale - 0.5 * centered
+        start, end = narrow(corners, 1, range(2)), narrow(corners, 1, range(2, 4))
+        regions = concatenate([start, end - start if centered else maximum(end - start, 1)], 1)
+        size = output_height, output_width
+        return RegionPool(x, regions, batch_indices, size, max(sampling_ratio, 0), mode == "max").results[0]
+
+
+_roi_align(10, "output_half_pixel")
+_roi_align(16, "half_pixel")
+
+
+@operator()
+def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Value:
+    """A bin is a box, so its maximum is taken over rows and then over columns."""
+    result = take(x, 0, cast(pick(rois, 1, 0), np.int32))
+    for column, bins, size in zip((2, 1), pooled_shape, x.shape[2:], strict=True):
+        start, end = (
+            apply("floor", per_axis(pick(rois, 1, n), 0, 5) * spatial_scale + 0.5) for n in (column, column + 2)
+        )
+        step, number = maximum(end - start + 1, 1) / bins, cast(counting(bins, 3, 5), np.float32)
+        place = cast(counting(size, 4, 5), np.float32) - start
+        inside = (place >= apply("floor", number * step)) & (place < apply("ceil", (number + 1) * step))
+        lines = move_axis(result, 2, 3)
+        lines = reshape(lines, (*lines.shape[:3], 1, size))
+        result = pick(fold("maximum", where(inside, lines, -math.inf), [4]), 4, 0)
+    return where(result > -math.inf, result, 0)

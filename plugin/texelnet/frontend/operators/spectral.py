@@ -1,0 +1,129 @@
+"""Fourier transforms, as products with tables of twiddle factors that are worked out in float64."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...compiler.convolution import Window, slide
+from ...compiler.graph import Constant, Value, full
+from ...compiler.matrix import matmul
+from ...compiler.movement import move_axis, narrow, pad_axis, pick, reshape, stack
+from ...compiler.tiling import Array, DType
+from ..network import dtype_of
+from ..registry import Numbers, axis_of, integer, known, operator
+
+_LONGEST_DIRECT = 512  # a longer transform is split, if its length has factors
+_LONGEST_TABLE = 4096
+
+Complex = tuple[Value, Value | None]
+
+
+def _twiddles(rows: int, columns: int, length: int, sign: int) -> Array:
+    return np.exp(sign * 2j * np.pi / length * (np.outer(np.arange(rows), np.arange(columns)) % length))
+
+
+def _times(x: Complex, table: Array, as_matrix: bool) -> tuple[Value, Value]:
+    real, imaginary = x
+
+    def product(a: Value, b: Array) -> Value:
+        constant = Constant(b, np.float32 if not as_matrix else a.dtype)
+        return matmul(a, constant, precise=True) if as_matrix else constant * a
+
+    if imaginary is None:
+        return product(real, table.real), product(real, table.imag)
+    return (
+        product(real, table.real) - product(imaginary, table.imag),
+        product(real, table.imag) + product(imaginary, table.real),
+    )
+
+
+def _transform(x: Complex, bins: int, sign: int) -> tuple[Value, Value]:
+    """The first bins along the last axis, by Cooley and Tukey's split into two shorter transforms."""
+    *leading, length = x[0].shape
+    short = max(factor for factor in range(1, math.isqrt(length) + 1) if length % factor == 0)
+    if length <= _LONGEST_DIRECT or short == 1:
+        if length > _LONGEST_TABLE:
+            raise ValueError(f"expected a length whose prime factors are at most {_LONGEST_TABLE}, got one of {length}")
+        return _times(x, _twiddles(length, bins, length, sign), True)
+    long = length // short
+
+    def swapped(parts: Complex, *shape: int) -> Complex:
+        real, imaginary = (part and move_axis(reshape(part, (*leading, *shape)), -1, -2) for part in parts)
+        return real, imaginary  # type: ignore[return-value]
+
+    columns = _times(_transform(swapped(x, long, short), long, sign), _twiddles(short, long, length, sign), False)
+    rows = swapped(_transform(swapped(columns, short, long), short, sign), long, short)
+    real, imaginary = (narrow(reshape(part, (*leading, length)), len(leading), range(bins)) for part in rows if part)
+    return real, imaginary
+
+
+def _parts(x: Value) -> Complex:
+    if x.shape[-1] not in (1, 2):
+        raise ValueError(f"expected a last axis of 1 for real or 2 for complex numbers, got {x.shape[-1]}")
+    return pick(x, x.rank - 1, 0), pick(x, x.rank - 1, 1) if x.shape[-1] == 2 else None
+
+
+@operator("DFT", since=20)
+def dft(
+    x: Value, dft_length: Numbers | None = None, axis: Numbers | None = None, *, inverse: int = 0, onesided: int = 0
+) -> Value:
+    along = axis_of(-2 if axis is None else integer(axis), x.rank)
+    x, last, to_real = move_axis(x, along, -2), x.rank - 2, inverse and onesided
+    size = x.shape[last]
+    length = integer(dft_length) if dft_length is not None else 2 * (size - 1) if to_real else size
+    if to_real:  # each bin stands for its mirror image too, but for the first and the middle one
+        bins = np.arange(length)
+        x = Constant((np.sign(bins) + np.sign(length - 2 * bins)).clip(0)[:, None], np.float32) * pad_axis(
+            x, last, length
+        )
+    real, imaginary = _transform(
+        _parts(pad_axis(x, last, length)), length // 2 + 1 if onesided and not inverse else length, 1 if inverse else -1
+    )
+    result = stack([real] if to_real else [real, imaginary], last + 1)
+    return move_axis(result / length if inverse else result, -2, along)
+
+
+@operator("DFT")
+def _dft_by_attributes(
+    x: Value, dft_length: Numbers | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
+) -> Value:
+    return dft(x, dft_length, [axis], inverse=inverse, onesided=onesided)
+
+
+@operator("STFT")
+def stft(
+    signal: Value,
+    frame_step: Numbers,
+    window: Value | None = None,
+    frame_length: Numbers | None = None,
+    *,
+    onesided: int = 1,
+) -> Value:
+    length = integer(frame_length) if frame_length is not None else window.size if window else signal.shape[1]
+    signal = signal if signal.rank == 3 else reshape(signal, (*signal.shape, 1))
+    frames = slide(move_axis(signal, 2, 1), [Window(length, integer(frame_step))])
+    return dft(move_axis(frames * window if window else frames, 1, -1), onesided=onesided)
+
+
+@operator()
+def mel_weight_matrix(
+    bands: Numbers,
+    dft_length: Numbers,
+    sample_rate: Numbers,
+    lowest: Value,
+    highest: Value,
+    *,
+    output_datatype: int = 1,
+) -> Value:
+    """Triangles between bins that are evenly spaced in mels."""
+    count, length = integer(bands), integer(dft_length)
+    dtype: DType = dtype_of(output_datatype)
+    low, high = (2595 * math.log10(1 + known(hertz).item() / 700) for hertz in (lowest, highest))
+    mels = low + np.arange(count + 2) * (high - low) / (count + 2)
+    edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // integer(sample_rate)
+    bins, left, center, right = np.arange(length // 2 + 1)[:, None], edges[:-2], edges[1:-1], edges[2:]
+    rising, falling = (bins - left) / np.maximum(center - left, 1), (right - bins) / np.maximum(right - center, 1)
+    weights = np.where(bins == center, 1, np.where(bins < center, rising, falling).clip(0))
+    return full(weights.shape, weights, dtype)

@@ -1,0 +1,99 @@
+"""A `Network` back into ONNX."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.version_converter
+from onnx import helper, numpy_helper
+
+from ..errors import InputError, ModelError
+from . import reader
+from .network import NEWEST_OPSET, Network, Node, Spec
+
+_COMMON_OPSET = 21  # from which no operator has changed its meaning
+
+
+def write(network: Network, opset: int) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", opset)]
+    version = max(helper.find_min_ir_version_for(opsets), 4)  # from which initializers need not be inputs
+    model = helper.make_model(graph_proto(network), opset_imports=opsets, ir_version=version, producer_name="texelnet")
+    helper.set_model_props(model, network.metadata)
+    return model
+
+
+def oldest_opset(network: Network) -> int:
+    """The oldest opset, and so the most widely read, that can hold all nodes of a traced network."""
+
+    def fits(node: Node, opset: int) -> bool:
+        if node.opset != NEWEST_OPSET or not onnx.defs.has(node.kind, opset):
+            return node.opset <= opset
+        schema = onnx.defs.get_schema(node.kind, opset)
+        return schema.attributes.keys() >= node.attributes.keys() and len(node.inputs) <= schema.max_input
+
+    return next(
+        opset for opset in range(_COMMON_OPSET, NEWEST_OPSET + 1) if all(fits(node, opset) for node in network.nodes)
+    )
+
+
+def upgraded(network: Network, opset: int) -> Network:
+    """A network from one file, for a newer opset."""
+    try:
+        return reader.read(onnx.version_converter.convert_version(write(network, own_opset(network)), opset))
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        raise ModelError(f"cannot write a model of opset {own_opset(network)} in opset {opset}: {error}") from error
+
+
+def own_opset(network: Network) -> int:
+    return max((node.opset for node in network.nodes), default=_COMMON_OPSET)
+
+
+def save(network: Network, path: str | os.PathLike[str]) -> None:
+    """Whole or not at all."""
+    model = onnx.shape_inference.infer_shapes(write(network, own_opset(network)))
+    partial = Path(f"{os.fspath(path)}.partial")
+    try:
+        partial.write_bytes(model.SerializeToString())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise InputError(f"cannot write {os.fspath(path)!r}: {error}") from None
+
+
+def graph_proto(network: Network) -> onnx.GraphProto:
+    constants = [numpy_helper.from_array(array, name) for name, array in network.constants.items()]
+    nodes = list(map(node_proto, network.nodes))
+    return helper.make_graph(nodes, "graph", _values(network.inputs), _values(network.outputs), constants)
+
+
+def node_proto(node: Node) -> onnx.NodeProto:
+    proto = helper.make_node(node.kind, node.inputs, node.outputs, node.name)
+    declared = onnx.defs.get_schema(node.kind, node.opset).attributes if onnx.defs.has(node.kind, node.opset) else {}
+    for name, value in node.attributes.items():
+        kind: Any = int(declared[name].type) if name in declared else None
+        value = (
+            np.asarray(value, float).tolist()
+            if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS)
+            else value
+        )
+        proto.attribute.append(helper.make_attribute(name, _attribute(value), attr_type=kind))
+    return proto
+
+
+def type_proto(spec: Spec) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(spec.dtype), spec.shape)
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, Network):
+        return graph_proto(value)
+    return numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+
+
+def _values(specs: Mapping[str, Spec]) -> list[onnx.ValueInfoProto]:
+    return [helper.make_value_info(name, type_proto(spec)) for name, spec in specs.items()]

@@ -1,0 +1,56 @@
+"""The kernels that detectors end in: glsl/suppress.comp and glsl/regions.comp."""
+
+from __future__ import annotations
+
+from ..compiler.detection import RegionPool
+from ..compiler.schedule import Step
+from ..compiler.tiling import ceil_div
+from .emitter import lane_of
+from .shader import Dispatch, Progress, Shader, describe, parameters, power_of_two
+
+_THREADS = 128
+
+
+def lower_suppression(step: Step, progress: Progress) -> list[Dispatch]:
+    assert step.operation
+    (boxes, counts, threshold), [result] = step.operation.inputs, step.operation.results
+    (rows, length, _), shader, one = boxes.shape, Shader(progress), lane_of(1)
+    shader.load("vec4 load_box(int row, int rank)", boxes, (*parameters(row=rows, rank=length), lane_of(4)), lane_of(4))
+    shader.load("ivec4 load_count(int row)", counts, parameters(row=rows), one)
+    shader.load("vec4 load_threshold()", threshold, (), one)
+    place = parameters(row=rows, place=step.shape[1], lane=1)
+    shader.store("void store(int row, int place, ivec4 rank)", {result: "rank"}, step.stores, 2, place, one)
+    sizes = {"THREADS": min(max(power_of_two(length / 4), 32), 1024), "LENGTH": length, "KEPT": step.shape[1] - 1}
+    return [shader.finish("suppress.comp", f"suppress {rows}×{length} boxes", rows, 0, **sizes)]
+
+
+def lower_regions(step: Step, progress: Progress) -> list[Dispatch]:
+    pool = step.operation
+    assert isinstance(pool, RegionPool)
+    x, regions, images = pool.inputs
+    count, channels, height, width = step.shape
+    shader, slices, lane = Shader(progress), ceil_div(channels, 4), lane_of(channels)
+    image, slice_, *pixel = parameters(image=x.shape[0], slice=slices, y=x.shape[2], x=x.shape[3])
+    shader.load("vec4 load(int image, int slice, int y, int x)", x, (image, slice_ * 4 + lane, *pixel), lane)
+    region, *cell = parameters(region=count, y=height, x=width)
+    shader.load("vec4 load_region(int region)", regions, (region, lane_of(4)), lane_of(4))
+    shader.load("ivec4 load_image(int region)", images, (region,), lane_of(1))
+    signature = "void store(int region, int slice, int y, int x, vec4 pooled)"
+    shader.store(signature, {pool.results[0]: "pooled"}, step.stores, 1, (region, slice_ * 4 + lane, *cell), lane)
+    return [
+        shader.finish(
+            "regions.comp",
+            f"regions {describe(step.shape)}",
+            ceil_div(count * slices * height * width, _THREADS),
+            THREADS=_THREADS,
+            MAXIMUM=pool.maximum,
+            SAMPLES=pool.samples,
+            REGIONS=count,
+            SLICES=slices,
+            HEIGHT=height,
+            WIDTH=width,
+            IMAGES=x.shape[0],
+            SOURCE_HEIGHT=x.shape[2],
+            SOURCE_WIDTH=x.shape[3],
+        )
+    ]

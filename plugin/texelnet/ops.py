@@ -1,0 +1,86 @@
+"""Every ONNX operator as a function on tensors, under its name in snake case: `ops.leaky_relu(x, alpha=0.1)`.
+
+Inputs are positional, or keywords; attributes are keywords under their ONNX names. `outputs=n` asks for an
+operator's optional results. Nothing runs until a result is used, and then all that it needs runs fused.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from .errors import InputError
+from .frontend.lowering import find
+from .frontend.network import NEWEST_OPSET, Node
+from .tensor import call_operator
+
+
+def relu6(x: Any) -> Any:
+    return _function("Clip")(x, 0, 6)
+
+
+def pad_symmetric(x: Any, pads: Sequence[int]) -> Any:
+    """Mirror the border, edge included. `pads` is as for `pad`: all the starts, then all the ends."""
+    rank = len(pads) // 2
+    for axis, (before, after) in enumerate(zip(pads[:rank], pads[rank:], strict=True)):
+        if min(before, after) < 0 or max(before, after) > (x.shape[axis] or max(before, after)):
+            raise InputError(f"expected pads from 0 to the axis's size of {x.shape[axis]}, got {before} and {after}")
+        mirrors = slice(before - 1, None, -1), slice(None), slice(None, -after - 1, -1)
+        parts = [
+            x[(*[slice(None)] * axis, part)] for part, size in zip(mirrors, (before, 1, after), strict=True) if size
+        ]
+        x = _function("Concat")(*parts, axis=axis)
+    return x
+
+
+def global_avg_variance_pool(x: Any) -> tuple[Any, Any]:
+    """Each channel's mean and variance over the image, in one pass."""
+    pool = _function("GlobalAveragePool")
+    mean = pool(x)
+    return mean, pool((x - mean) ** 2)
+
+
+def _snake_case(kind: str) -> str:
+    spelled = {"MatMul": "Matmul", "PRelu": "Prelu", "QLinear": "Qlinear", "NaN": "Nan", "GLU": "glu", "2Im": "2im"}
+    for old, new in spelled.items():
+        kind = kind.replace(old, new)
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", kind).lower()
+
+
+@cache
+def _kinds() -> dict[str, str]:
+    from .frontend.catalogue import callable_kinds  # importing onnx is slow
+
+    return {_snake_case(kind): kind for kind in callable_kinds()}
+
+
+@cache
+def _function(kind: str) -> Callable[..., Any]:
+    operator = find(Node(kind, "", (), (), {}, NEWEST_OPSET))
+    parameters = [one for name, one in operator.parameters.items() if name != "context"] if operator else []
+    inputs = [one.name for one in parameters if one.kind is inspect.Parameter.POSITIONAL_OR_KEYWORD]
+
+    def function(*operands: Any, outputs: int | None = None, **keywords: Any) -> Any:
+        given = [*operands, *(keywords.pop(name, None) for name in inputs[len(operands) :])]
+        while given and given[-1] is None:
+            given.pop()
+        results = call_operator(kind, given, keywords, outputs)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    function.__name__ = function.__qualname__ = _snake_case(kind)
+    spelled = [str(one.replace(annotation=one.empty)) for one in parameters]
+    function.__doc__ = f"ONNX's {kind}({', '.join(spelled) or '...'})."
+    return function
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name.startswith("_") or name not in _kinds():
+        raise AttributeError(f"texelnet.ops has no operator {name!r}")
+    return _function(_kinds()[name])
+
+
+def __dir__() -> list[str]:
+    return sorted([*_kinds(), "global_avg_variance_pool", "pad_symmetric", "relu6"])

@@ -1,0 +1,111 @@
+"""The end of a model that follows a size that depends on data, such as the number of detections.
+
+It runs when its result is asked for. By then all its inputs are known, so running it is folding
+constants, and no shader is compiled for the size at hand. What is too heavy for that goes back to the
+GPU, padded to one of a few sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .compiler.graph import Constant, Value
+from .compiler.tiling import Array
+from .errors import DeviceError
+from .frontend.lowering import MOST_DECIDING, Arguments, Lowered, Walk
+from .frontend.network import Network, Node, Spec
+from .frontend.registry import Counted, Item, counted
+from .transfer import Held
+
+# The inputs that grow with a count, by the axis along which they do.
+HEAVY = {
+    "NonMaxSuppression": {0: 1, 1: 2},
+    "RoiAlign": {1: 0, 2: 0},
+    "Conv": {0: 0},
+    "ConvTranspose": {0: 0},
+}
+
+RunOnGpu = Callable[[Hashable, Network, Mapping[str, Array]], list[Array]]
+
+
+def values_in(item: Item) -> list[Value]:
+    return [item.padded, item.count] if isinstance(item, Counted) else item if isinstance(item, list) else [item]
+
+
+@dataclass
+class Tail:
+    """One run's tail."""
+
+    lowered: Lowered
+    outputs: Sequence[str]
+    held: Mapping[Value, Held]
+    run_on_gpu: RunOnGpu
+
+    def copy(self) -> Tail:
+        """One that later runs leave alone."""
+        if "arrays" in vars(self):
+            return self
+        return replace(self, held={value: held.copy() for value, held in self.held.items()})
+
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        read = {*self.outputs, *(name for node in self.lowered.tail for name in node.reads)}
+        inputs = {name: self._fetch(item) for name, item in self.lowered.values.items() if name in read}
+        walk = Walk(Network([], {}, {}, {}), inputs, self._build)
+        for node in self.lowered.tail:
+            walk.step(node)
+        return {
+            name: np.array(value.array) for name in self.outputs if isinstance(value := walk.values[name], Constant)
+        }
+
+    def _fetch(self, item: Item) -> Item:
+        known: list[Value] = [
+            one if isinstance(one, Constant) else Constant(self.held[one].numpy()) for one in values_in(item)
+        ]
+        if not isinstance(item, Counted):
+            return known if isinstance(item, list) else known[0]
+        if isinstance(known[1], Constant) and known[1].array < 0:
+            raise DeviceError("the driver ended a long loop early, as Mesa 22 does; keep fewer boxes, or update it")
+        return counted(known[0], item.axis, known[1])
+
+    def _build(self, node: Node, arguments: Arguments, build: Callable[[], Sequence[Item]]) -> Sequence[Item]:
+        if node.kind not in HEAVY:
+            results = build()
+            if all(isinstance(value, Constant) for result in results if result for value in values_in(result)):
+                return results
+        growing = HEAVY.get(node.kind, {})
+        names = [f"input{number}" if argument else "" for number, argument in enumerate(arguments)]
+        constants, inputs, small = {}, {}, []
+        for number, (name, argument) in enumerate(zip(names, arguments, strict=True)):
+            if number in growing:
+                inputs[name] = _padded(argument.array, growing[number], node.kind == "NonMaxSuppression")
+            elif argument and argument is self.lowered.values.get(node.inputs[number]):
+                constants[name] = argument.array
+            elif argument and argument.dtype.kind != "f" and argument.size <= MOST_DECIDING:
+                constants[name] = argument.array
+                small.append(argument.array.tobytes())
+            elif argument:
+                inputs[name] = argument.array
+        outputs = {f"output{number}": Spec(None, np.dtype(np.float32)) for number in range(len(node.outputs))}
+        alone = replace(node, inputs=tuple(names), outputs=tuple(outputs))
+        network = Network(
+            [alone], constants, {name: Spec(None, array.dtype) for name, array in inputs.items()}, outputs
+        )
+        key = (node, tuple(small), tuple(id(array) for array in constants.values() if array.size > MOST_DECIDING))
+        arrays = self.run_on_gpu(key, network, inputs)
+        if growing and node.kind != "NonMaxSuppression":
+            arrays = [array[: arguments[min(growing)].shape[0]] for array in arrays]
+        return list(map(Constant, arrays))
+
+
+def _padded(array: Array, axis: int, losing: bool) -> Array:
+    """To the next power of four. A score of NaN never competes."""
+    size = 1024 if losing else 16
+    while size < array.shape[axis]:
+        size *= 4
+    widths = [(0, size - length if other == axis else 0) for other, length in enumerate(array.shape)]
+    return np.pad(array, widths, constant_values=np.nan if losing else 0)

@@ -1,0 +1,44 @@
+"""A model from a Python function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .calls import FREE_SIZES, Symbol, network_of, symbols, tracing
+from .compiler.graph import placeholder
+from .errors import InputError
+from .frontend.network import Spec
+from .model import Model
+
+
+def trace(function: Callable[..., Any], /, **inputs: Any) -> Model:
+    """Call a function once, and make a model of the operators and models that it calls.
+
+    Each keyword names an input, and gives its type: a shape (float32; None for a free size), an entry of
+    `model.inputs`, or an example array or tensor. The function returns a value, a tuple or a dict of them.
+    """
+    arguments = {name: _input(name, example) for name, example in inputs.items()}
+    token = tracing.set(True)
+    try:
+        results = function(**arguments)
+        if isinstance(results, tuple | list):
+            results = {f"output{number}": result for number, result in enumerate(results)}
+        results = results if isinstance(results, Mapping) else {"output": results}
+        outputs = {name: symbol for name, symbol in zip(results, symbols(results.values()), strict=True) if symbol}
+    finally:
+        tracing.reset(token)
+    if not outputs or len(outputs) < len(results) or outputs.keys() & inputs.keys():
+        raise InputError(f"expected the function to return values, under other names than its inputs', got {results}")
+    return Model(network_of(arguments, outputs), at_opset=partial(network_of, arguments, outputs))
+
+
+def _input(name: str, example: Any) -> Symbol:
+    spec = Spec(tuple(example), np.dtype(np.float32)) if isinstance(example, tuple | list) else example
+    if getattr(spec, "shape", None) is None or not hasattr(spec, "dtype"):
+        raise InputError(f"expected a shape, an array or a tensor for the input {name!r}, got {example!r}")
+    shapes = ([free if size is None or isinstance(size, str) else size for size in spec.shape] for free in FREE_SIZES)
+    return Symbol([placeholder(shape, spec.dtype) for shape in shapes])
