@@ -20,8 +20,8 @@ onnxruntime.set_default_logger_severity(4)
 class Graph:
     """`g.Relu(g.input(array))` adds nodes. Arrays and numbers among a node's inputs become initializers."""
 
-    def __init__(self, opset=21, seed=0):
-        self.opset, self.random = opset, np.random.default_rng(seed)
+    def __init__(self, opset=21, seed=0, prefix=""):
+        self.opset, self.prefix, self.random = opset, prefix, np.random.default_rng(seed)
         self.nodes, self.constants, self.feeds = [], [], {}
 
     def normal(self, *shape):
@@ -40,7 +40,7 @@ class Graph:
 
     def __getattr__(self, kind):
         def node(*inputs, outputs=1, name="", **attributes):
-            names = [f"v{len(self.nodes)}_{number}" for number in range(outputs)]
+            names = [f"{self.prefix}v{len(self.nodes)}_{number}" for number in range(outputs)]
             self.nodes.append(helper.make_node(kind, list(map(self._name, inputs)), names, name, **attributes))
             return names[0] if outputs == 1 else names
 
@@ -51,21 +51,20 @@ class Graph:
             return value
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype == np.float64 and not isinstance(value, np.ndarray) else array
-        self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
+        self.constants.append(numpy_helper.from_array(array, f"{self.prefix}c{len(self.constants)}"))
         return self.constants[-1].name
 
-    def model(self, *outputs, free=False):
+    def graph(self, *outputs):
         inputs = [
-            helper.make_tensor_value_info(
-                name,
-                helper.np_dtype_to_tensor_dtype(array.dtype),
-                [None] * array.ndim if free else array.shape,
-            )
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
             for name, array in self.feeds.items()
         ]
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "test", inputs, results, self.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        return helper.make_graph(self.nodes, "test", inputs, results, self.constants)
+
+    def model(self, *outputs):
+        opsets = [helper.make_opsetid("", self.opset)]
+        model = helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=10)
         return onnx.shape_inference.infer_shapes(model)
 
     def check(self, *outputs, precision="fp32", **options):

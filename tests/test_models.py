@@ -20,8 +20,13 @@ PEAKS = {
 }
 
 
-def feeds_for(models, name, content="noise"):
+def entry_of(models, name):
     [entry] = [one for one in json.loads((models / "manifest.json").read_text()) if one["file"] == f"{name}.onnx"]
+    return entry
+
+
+def feeds_for(models, name, content="noise"):
+    entry = entry_of(models, name)
     random, feeds = np.random.default_rng(0), {}
     for key, shape in entry["inputs"].items():
         array = random.uniform(*entry["input_range"], shape)
@@ -64,6 +69,25 @@ def test_accuracy(ctx, models, name, precision):
                 assert error(*pair) <= 0.2 and psnr(*pair, 1) >= 25
             else:
                 assert_picture(got, want, precision, PEAKS[name])
+
+
+OTHERS = [
+    *("selfie_segmentation", "blazeface_front", "face_landmark", "ultraface_rfb320", "yolox_nano", "yunet_n_dynamic"),
+    *("mnist", "squeezenet_fp16", "mlagents_ball3d", "mlagents_hallway_lstm", "silero_vad_op15"),
+]
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+@pytest.mark.parametrize("name", OTHERS)
+def test_accuracy_wholly_on_the_gpu(ctx, models, name, precision):
+    path, feeds = models / f"{name}.onnx", feeds_for(models, name)
+    with tn.Worker(tn.load(path), precision=precision) as worker:
+        got, want = worker.run(feeds), oracle(onnx.load(path), feeds)
+        assert "On the host" not in worker.summary()
+    for output in entry_of(models, name)["stochastic_outputs"]:
+        assert got.pop(output).shape == want.pop(output).shape
+    print(f"{name} {precision} noise: error {max(error(got[key], want[key]) for key in want):.1e}")
+    assert_agrees(got, want, BOUNDS["fp16" if name == "squeezenet_fp16" else precision])
 
 
 def test_the_quantized_model_is_exact_without_its_activation_quantizers(ctx, models):

@@ -21,7 +21,20 @@ LAYERS = [
         "expression",
         "conversions",
     ),
-    *("transfer", "arithmetic", "calls", "model", "tracing", "tail", "engine", "tensor", "views", "ops", "worker"),
+    *(
+        "transfer",
+        "arithmetic",
+        "symbols",
+        "calls",
+        "model",
+        "tracing",
+        "tail",
+        "engine",
+        "tensor",
+        "views",
+        "ops",
+        "worker",
+    ),
     *("backend", "effect", "cli", "__main__", "__init__"),
 ]
 OWNERS = {"onnx": "frontend", "moderngl": "gl", "ctypes": "gl"}

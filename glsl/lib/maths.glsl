@@ -26,10 +26,13 @@ ivec4 minimum(ivec4 a, ivec4 b) { return min(a, b); }
 uvec4 maximum(uvec4 a, uvec4 b) { return max(a, b); }
 uvec4 minimum(uvec4 a, uvec4 b) { return min(a, b); }
 
-// GPUs multiply by a reciprocal, so 6 / 3 may miss 2. Where a floor or a rounding would notice, this is exact.
+// GPUs multiply by a reciprocal, so 6 / 3 may miss 2. Near a whole or a half, where a floor or a
+// rounding would notice, the quotient is corrected by its exact residue.
 vec4 divide(vec4 a, vec4 b) {
-    vec4 estimate = a / b, halves = roundEven(2.0 * estimate) * 0.5;
-    return choose(equal(halves * b, a), halves, estimate);
+    vec4 q = a / b;
+    bvec4 doubtful = lessThan(abs(q - roundEven(2.0 * q) * 0.5), abs(q) * 4e-7);
+    if (any(doubtful)) q = choose(doubtful, q + vec4(dvec4(a) - dvec4(q) * dvec4(b)) / b, q);
+    return q;
 }
 uvec4 divide(uvec4 a, uvec4 b) { return a / b; }
 ivec4 divide(ivec4 a, ivec4 b) { return ivec4(uvec4(abs(a)) / uvec4(abs(b))) * sign(a) * sign(b); }

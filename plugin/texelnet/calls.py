@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from functools import cache
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from .arithmetic import Arithmetic
 from .compiler.graph import Constant, Value, placeholder
-from .compiler.tiling import Array, DType
+from .compiler.tiling import Array
 from .errors import InputError, ModelError
 from .frontend.lowering import MOST_DECIDING, Hook, Walk, find, objection
 from .frontend.network import NEWEST_OPSET, Network, Node, Spec, code_of
 from .frontend.registry import OPERATORS, Counted, Item, NotConstant
 from .recent import Recent
+from .symbols import Call, Symbol, signature
 
 tracing: ContextVar[bool] = ContextVar("tracing", default=False)
 
@@ -27,51 +29,24 @@ _COUNTS = (2, 3)
 _stand_ins: Recent[list[tuple[Value, ...]]] = Recent(1024)
 
 
-@dataclass(eq=False)
-class Call:
-    operands: Sequence[Symbol | None]
-    network: Callable[[int | None], Network]
-    """What is called: as it runs, or written for an opset."""
-    key: Hashable = None
-    tensors: list[Any] = field(default_factory=list)
-    """Weak references to the tensors that stand for its results."""
-
-
-class Symbol(Arithmetic):
-    """A value inside `trace`, or behind a tensor that is not computed yet."""
-
-    def __init__(self, stand_ins: Sequence[Value], call: Call | None = None, index: int = 0, leaf: Any = None) -> None:
-        self.stand_ins, self.call, self.index, self.leaf = tuple(stand_ins), call, index, leaf
-        self.depth: int = 1 + max((one.depth for one in call.operands if one), default=0) if call else 0
-
-    @property
-    def spec(self) -> Spec:
-        if not self.stand_ins:
-            return Spec(None, np.dtype(np.float32))
-        first, last = self.stand_ins[0], self.stand_ins[-1]
-        return Spec(tuple(a if a == b else None for a, b in zip(first.shape, last.shape, strict=True)), first.dtype)
-
-    @property
-    def shape(self) -> Any:
-        """None stands for a size, or the whole, that is not known until the model runs."""
-        return self.spec.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.spec.dtype
+class Operand(Symbol, Arithmetic):
+    """A symbol as a traced function sees it."""
 
     def __repr__(self) -> str:
         return f"<traced {self.spec}>"
+
+    def __bool__(self) -> bool:
+        raise InputError("expected a Python condition, got a traced value, which is not known yet; use ops.where")
 
     def _call(self, kind: str, *operands: Any, **attributes: Any) -> Any:
         return call(kind, operands, attributes)[0]
 
 
 def constant(array: Array) -> Symbol:
-    return Symbol([Constant(array)], leaf=array)
+    return Operand([Constant(array)], leaf=array)
 
 
-def symbols(values: Iterable[Any], dtypes: Sequence[Any] = ()) -> list[Symbol | None]:
+def symbols(values: Iterable[Any], dtypes: Sequence[Any] = ()) -> list[Any]:
     """Operands as symbols. A Python number takes the dtype given for its place, else that of the tensors."""
     given = [value.as_symbol() if hasattr(value, "as_symbol") else value for value in values]
     typed = [value.dtype for value in given if isinstance(value, Symbol)]
@@ -83,7 +58,7 @@ def symbols(values: Iterable[Any], dtypes: Sequence[Any] = ()) -> list[Symbol | 
             array = _array(value, wanted or common)
             # Outside a trace, floats are inputs, so that another number next frame compiles nothing.
             varies = not tracing.get() and wanted is None and (array.dtype.kind == "f" or array.size > MOST_DECIDING)
-            value = Symbol([placeholder(array.shape, array.dtype)], leaf=array) if varies else constant(array)
+            value = Operand([placeholder(array.shape, array.dtype)], leaf=array) if varies else constant(array)
         converted.append(value)
     return converted
 
@@ -95,7 +70,11 @@ def _array(value: Any, dtype: Any) -> Array:
     if array.dtype.kind == "b" or (isinstance(value, np.ndarray | np.generic) and array.dtype != np.float64):
         return array
     dtype = np.dtype(
-        dtype if dtype is not None and np.dtype(dtype).kind != "b" else np.float32 if array.dtype.kind == "f" else array.dtype
+        dtype
+        if dtype is not None and np.dtype(dtype).kind != "b"
+        else np.float32
+        if array.dtype.kind == "f"
+        else array.dtype
     )
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
@@ -116,7 +95,8 @@ def call(kind: str, operands: Sequence[Any], attributes: Mapping[str, Any], coun
         raise InputError(f"{kind}: {problem}")
     operator = find(node(1))
     arguments = symbols(operands, _declared_dtypes(operator.function) if operator else ())
-    count = count or (operator and operator.usual_outputs)
+    present = [one for one in arguments if one is not None]
+    count = count or (operator.usual_outputs if operator else None)
     key = (kind, count, repr({name: np.asarray(value).tolist() for name, value in plain.items()}))
 
     def build(inputs: Sequence[Value | None], hook: Hook | None) -> Sequence[Item]:
@@ -126,25 +106,23 @@ def call(kind: str, operands: Sequence[Any], attributes: Mapping[str, Any], coun
         try:
             return stand_ins(arguments, build) or [()] * (count or 1)
         except (ValueError, TypeError, LookupError, AttributeError, ModelError) as error:
-            raise InputError(
-                f"{kind} cannot take {', '.join(str(one.spec) for one in arguments if one)}: {error}"
-            ) from error
+            raise InputError(f"{kind} cannot take {', '.join(str(one.spec) for one in present)}: {error}") from error
 
-    results = infer() if tracing.get() else _stand_ins.obtain((key, *map(_signature, arguments)), infer)
+    results = infer() if tracing.get() else _stand_ins.obtain((key, *map(signature, arguments)), infer)
 
     def network(opset: int | None) -> Network:
         made, unknown = node(len(results), opset), Spec(None, np.dtype(np.float32))
         return Network([made], {}, dict.fromkeys(filter(None, names), unknown), dict.fromkeys(made.outputs, unknown))
 
-    noted = Call([one for one in arguments if one], network, (key, names))
-    return [Symbol(result, noted, index) for index, result in enumerate(results)]
+    noted = Call(present, network, (key, names))
+    return [Operand(result, noted, index) for index, result in enumerate(results)]
 
 
 def stand_ins(
     operands: Sequence[Symbol | None], build: Callable[[Sequence[Any], Hook | None], Sequence[Item]]
 ) -> list[tuple[Value, ...]]:
     """For each result, values of its type; none where that cannot be told without running."""
-    if not all(operand.stand_ins for operand in operands if operand):
+    if not all(operand.stand_ins for operand in operands if operand is not None):
         return []
     probes = []
     for probe in range(2 if tracing.get() else 1):
@@ -156,7 +134,7 @@ def stand_ins(
             return placeholder(shape, item.padded.dtype) if tracing.get() else None
 
         try:
-            inputs = [operand and operand.stand_ins[-probe] for operand in operands]
+            inputs = [None if operand is None else operand.stand_ins[-probe] for operand in operands]
             results = list(map(settle, build(inputs, lambda node, arguments, made: list(map(settle, made())))))
         except NotConstant:
             return []
@@ -166,19 +144,12 @@ def stand_ins(
     return [tuple(filter(None, result)) for result in zip(*probes, strict=True)]
 
 
+@cache
 def _declared_dtypes(function: Callable[..., Any]) -> list[Any]:
     """For each parameter, the dtype that its annotation gives to Python numbers, if any."""
-    if function not in _DECLARED:
-        hints = get_type_hints(function, include_extras=True)
-        names = function.__code__.co_varnames[: function.__code__.co_argcount]
-        options = [[hint, *get_args(hint)] for hint in map(hints.get, names)]
-        _DECLARED[function] = [
-            next((get_args(one)[1] for one in row if get_origin(one) is Annotated), None) for row in options
-        ]
-    return _DECLARED[function]
-
-
-_DECLARED: dict[Callable[..., Any], list[Any]] = {}
+    hints = get_type_hints(function, include_extras=True)
+    options = [[hints.get(name), *get_args(hints.get(name))] for name in inspect.signature(function).parameters]
+    return [next((get_args(one)[1] for one in row if get_origin(one) is Annotated), None) for row in options]
 
 
 def _plain(value: Any) -> Any:
@@ -190,70 +161,5 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, bool | np.integer) else value
 
 
-def _signature(symbol: Symbol | None) -> Hashable:
-    if not symbol or not symbol.stand_ins:
-        return None
-    [value] = symbol.stand_ins
-    return value.shape, value.dtype, value.array.tobytes() if isinstance(value, Constant) else None
-
-
-def in_order(results: Iterable[Symbol]) -> list[Symbol]:
-    """The symbols that these are made from, and then these."""
-    done: dict[Symbol, None] = {}
-    pending = list(results)[::-1]
-    while pending:
-        call_ = pending[-1].call
-        if missing := [one for one in (call_.operands if call_ else ()) if one and one not in done]:
-            pending += missing[::-1]
-        else:
-            done[pending.pop()] = None
-    return list(done)
-
-
-def structure(results: Iterable[Symbol]) -> tuple[Hashable, dict[str, Symbol]]:
-    """A key that is equal for the same calls on other data; and by name, the leaves that hold that data."""
-    results = list(results)
-    numbers = {symbol: number for number, symbol in enumerate(in_order(results))}
-    parts: list[Hashable] = [tuple(map(numbers.__getitem__, results))]
-    inputs = {}
-    for symbol, number in numbers.items():
-        if symbol.call:
-            parts.append((symbol.call.key, symbol.index, tuple(numbers[one] for one in symbol.call.operands if one)))
-        else:
-            parts.append(_signature(symbol))
-            if not isinstance(symbol.stand_ins[0], Constant):
-                inputs[f"x{number}"] = symbol
-    return tuple(parts), inputs
-
-
 def is_random(kind: str) -> bool:
     return any("seed" in operator.parameters for operator in OPERATORS.get(kind, ()))
-
-
-def network_of(inputs: Mapping[str, Symbol], outputs: Mapping[str, Symbol], opset: int | None = None) -> Network:
-    """The calls from inputs to outputs. Any other leaf must hold an array, and becomes a constant."""
-    names = {symbol: name for name, symbol in inputs.items()}
-    network = Network(
-        [], {}, {name: one.spec for name, one in inputs.items()}, {name: one.spec for name, one in outputs.items()}
-    )
-    results: dict[Call, Sequence[str]] = {}
-    prefix = "/" * (1 + max(map(len, (name[: len(name) - len(name.lstrip("/"))] for name in (*inputs, *outputs)))))
-    for symbol in in_order(outputs.values()):
-        if symbol.call is None and symbol not in names:
-            if not isinstance(symbol.leaf, np.ndarray):
-                raise InputError("expected values of this trace, got one that is left over from another")
-            names[symbol] = f"{prefix}{len(names)}"
-            network.constants[names[symbol]] = symbol.leaf
-        elif symbol.call:
-            if symbol.call not in results:
-                called = symbol.call.network(opset)
-                given = dict(zip(called.inputs, (names[one] for one in symbol.call.operands if one), strict=True))
-                called = called.renamed(lambda name, given=given: given.get(name, f"{prefix}{len(results)}/{name}"))  # type: ignore[misc]
-                network.nodes += called.nodes
-                network.constants |= called.constants
-                results[symbol.call] = called.results
-            names[symbol] = results[symbol.call][symbol.index]
-    network.nodes += [
-        Node("Identity", name, (names[one],), (name,), {}, opset or NEWEST_OPSET) for name, one in outputs.items()
-    ]
-    return network

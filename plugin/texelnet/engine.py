@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import logging
 import random
-from collections.abc import Callable, Hashable, Mapping
+import secrets
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from . import report
 from .compiler.graph import Constant, Value
@@ -22,6 +25,7 @@ from .gl.replay import Replay
 from .model import Model
 from .plan import Output, compile_plan
 from .recent import Recent
+from .symbols import Symbol, network_of, structure
 from .tail import HEAVY, Tail, values_in
 from .transfer import Held, storage_for
 
@@ -78,10 +82,13 @@ class Engine:
         self._pool = object()
 
     def reseed(self, seed: int | None) -> None:
-        self._seed, self._runs = random.Random(seed).getrandbits(32), 0
+        self._seed = secrets.randbits(32) if seed is None else random.Random(seed).getrandbits(32)
+        self._runs = 0
 
     def upload(self, name: str, array: Array) -> Feed:
         """An array as an input, in a texture that the next array for that input will overwrite."""
+        if problem := overflow(array):
+            raise InputError(problem)
         storage = storage_for(array.shape, array.dtype, self.target.max_texture_size)
         if (held := self._uploads.get(name)) is None or (held.storage, held.dtype) != (storage, array.dtype):
             held = self._uploads[name] = Held.blank(self.gpu, storage, array.dtype)
@@ -163,6 +170,20 @@ class Engine:
             engine = self._helpers.obtain(key, lambda: Engine(self.gpu, Model(network), self.target, self._seed))
             feeds = {name: engine.upload(name, array) for name, array in arrays.items()}
             return [result.numpy() for result in engine.run(*engine.compile(feeds)).values()]
+
+
+def compute(gpu: Device, wanted: Sequence[Symbol]) -> dict[Symbol, Held | Later]:
+    """Run the calls behind symbols as one model."""
+    outputs = {f"y{number}": symbol for number, symbol in enumerate(wanted)}
+    key, inputs = structure(wanted)
+    with gpu:
+        engine = gpu.plans.obtain(key, lambda: Engine(gpu, Model(network_of(inputs, outputs)), gpu.target()))
+        engine.reseed(None)
+        feeds = {
+            name: engine.upload(name, one.leaf) if isinstance(one.leaf, np.ndarray) else one.leaf._feed()
+            for name, one in inputs.items()
+        }
+        return dict(zip(wanted, engine.run(*engine.compile(feeds), borrowed=False).values(), strict=True))
 
 
 def _objects(textures: Mapping[int, Texture]) -> dict[Hashable, Any]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .calls import Call, Symbol, stand_ins, symbols, tracing
+from .calls import Operand, stand_ins, symbols, tracing
 from .compiler.graph import Value, full, placeholder
 from .compiler.tiling import DType, Shape
 from .conversions import Range
@@ -18,6 +18,7 @@ from .errors import InputError, ModelError
 from .frontend.dynamic import Resizer, freed
 from .frontend.lowering import Hook, Lowered, Walk, check_supported, lower
 from .frontend.network import Network, Spec
+from .symbols import Call
 
 if TYPE_CHECKING:
     from .frontend.reader import Source
@@ -88,43 +89,36 @@ class Model:
         if given.keys() != self.inputs.keys() or len(values) > len(self.inputs):
             raise InputError(f"expected the inputs {_listed(self.inputs)}, got {len(values)} and {list(named)}")
         operands = symbols([given[name] for name in self.inputs], [spec.dtype for spec in self.inputs.values()])
-        versions: list[Network] = []
+        network = self._sized_for(operands)
 
-        def build(stand_ins: Sequence[Value], hook: Hook | None) -> list[Any]:
-            inputs = dict(zip(self.inputs, stand_ins, strict=True))
+        def build(values: Sequence[Value], hook: Hook | None) -> list[Any]:
+            inputs = _folded(dict(zip(self.inputs, values, strict=True)))
+            return Walk(Network([], {}, {}, {}), {}, hook).run(network, list(inputs.values()))
+
+        def written(opset: int | None) -> Network:
+            from .frontend.writer import upgraded
+
+            if opset is None:
+                return network
+            return self._at_opset(opset) if self._at_opset else upgraded(network, opset)
+
+        results, called = stand_ins(operands, build) or [()] * len(self.outputs), Call(operands, written)
+        outputs = {name: Operand(results[index], called, index) for index, name in enumerate(self.outputs)}
+        return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+
+    def _sized_for(self, operands: Sequence[Operand]) -> Network:
+        """The network with any sizes that `dynamic` rewrites for these inputs written in."""
+        network, rewrites = replace(self._network, inputs=self.inputs, outputs=self.outputs, results=()), []
+        for values in zip(*(operand.stand_ins for operand in operands), strict=False):
+            inputs = dict(zip(self.inputs, values, strict=True))
             for name, value in inputs.items():
                 self.check_input(name, value.shape, value.dtype)
             if resizer := self._resizer(inputs):
                 lower(self._network, _folded(inputs), resizer)
-            versions.append(resizer.applied(self._network) if resizer and resizer.rewritten else self._network)
-            return Walk(Network([], {}, {}, {}), {}, hook).run(
-                replace(versions[-1], results=()), list(_folded(inputs).values())
-            )
-
-        results = stand_ins(operands, build) or [()] * len(self.outputs)
-        network = versions[0] if versions else self._network
-        sizes = [
-            [one.constants[name].tolist() for name in one.constants if name not in self._network.constants]
-            for one in versions
-        ]
-        if any(other != sizes[0] for other in sizes):
+            rewrites.append({place: new.array.tolist() for place, new in resizer.rewritten.items()} if resizer else {})
+        if any(other != rewrites[0] for other in rewrites):
             raise ModelError("this model has sizes written into it, so trace it with fixed sizes")
-
-        def at_opset(opset: int | None) -> Network:
-            from .frontend.writer import upgraded
-
-            written = (
-                network
-                if opset is None
-                else self._at_opset(opset)
-                if self._at_opset
-                else upgraded(replace(network, inputs=self.inputs, outputs=self.outputs), opset)
-            )
-            return replace(written, results=())
-
-        called = Call(operands, at_opset)
-        outputs = {name: Symbol(results[index], called, index) for index, name in enumerate(self.outputs)}
-        return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+        return resizer.applied(network) if rewrites and resizer else network
 
     def _resizer(self, inputs: Mapping[str, Value]) -> Resizer | None:
         declared = self._network.inputs

@@ -83,7 +83,7 @@ class Tail:
         for number, (name, argument) in enumerate(zip(names, arguments, strict=True)):
             if number in growing:
                 inputs[name] = _padded(argument.array, growing[number], node.kind == "NonMaxSuppression")
-            elif argument and argument is self.lowered.values.get(node.inputs[number]):
+            elif argument and id(argument) == id(self.lowered.values.get(node.inputs[number])):
                 constants[name] = argument.array
             elif argument and argument.dtype.kind != "f" and argument.size <= MOST_DECIDING:
                 constants[name] = argument.array

@@ -11,18 +11,17 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import calls, conversions
 from .arithmetic import Arithmetic
-from .calls import Symbol
 from .compiler.graph import Constant, placeholder
 from .compiler.tiling import Array, DType, Shape, Tiling, overflow
 from .conversions import PerChannel, Range, check_choice, four
-from .engine import Engine, Feed, Later
+from .engine import Feed, Later, compute
 from .errors import DeviceError, InputError
 from .expression import Expression, parameter
 from .frontend.network import Spec
 from .gl.context import Context, attach
 from .gl.device import Device
 from .gl.surfaces import Framebuffer, Texture
-from .model import Model
+from .symbols import Symbol
 from .transfer import Held, present, storage_for
 
 if TYPE_CHECKING:
@@ -140,10 +139,10 @@ class Tensor(Arithmetic):
         if calls.tracing.get():
             return calls.constant(self.numpy())
         pending = self._content if isinstance(self._content, Symbol) else None
-        if pending and pending.stand_ins and pending.depth < _MOST_PENDING:
+        if pending is not None and pending.stand_ins and pending.depth < _MOST_PENDING:
             return pending
         self._expression()  # computes it, which may leave a leaf
-        if not (leaf := self._leaf and self._leaf()):
+        if (leaf := self._leaf() if self._leaf else None) is None:
             leaf = Symbol([placeholder(*self._type())], leaf=self)
             self._leaf = weakref.ref(leaf)
         return leaf
@@ -233,10 +232,21 @@ class Tensor(Arithmetic):
 
     def _computed(self) -> Held | Later:
         if isinstance(self._content, Symbol):
-            _compute(self._gpu, self._content)
+            self._run_calls(self._content)
         if isinstance(self._content, str | Symbol):
             raise DeviceError(f"expected a usable tensor, got one that is {self._content}")
         return self._content
+
+    def _run_calls(self, wanted: Symbol) -> None:
+        """The other results of the last call come along."""
+        assert wanted.call
+        siblings = [tensor for tensor in (ref() for ref in wanted.call.tensors) if tensor is not None]
+        pending = {one._content: one for one in siblings if isinstance(one._content, Symbol)}
+        for symbol, result in compute(self._gpu, list(pending)).items():
+            tensor = pending[symbol]
+            tensor._content = result
+            if symbol.stand_ins and not isinstance(symbol.stand_ins[0], Constant):  # later calls start from here
+                symbol.call, symbol.leaf, symbol.depth, tensor._leaf = None, tensor, 0, weakref.ref(symbol)
 
     def _held(self) -> Held:
         content = self._computed()
@@ -245,7 +255,7 @@ class Tensor(Arithmetic):
 
     def _release_leaf(self) -> None:
         """Before the contents change: calls that have yet to read them get a copy."""
-        if (leaf := self._leaf and self._leaf()) and self._gpu.is_current:
+        if (leaf := self._leaf() if self._leaf else None) is not None and self._gpu.is_current:
             leaf.leaf = self.copy()
         self._leaf = None
 
@@ -296,33 +306,10 @@ def call_operator(
     devices = {operand._gpu for operand in operands if isinstance(operand, Tensor)} or {attach()}
     if len(devices) > 1:
         raise DeviceError(f"expected tensors of one OpenGL context for {kind}, got some from {len(devices)}")
-    tensors = [Tensor._of(*devices, result) for result in results]
+    tensors = [Tensor._of(next(iter(devices)), result) for result in results]
     for tensor, result in zip(tensors, results, strict=True):
         assert result.call
         result.call.tensors.append(weakref.ref(tensor))
     if calls.is_random(kind):  # drawn now, so that all its users see the same numbers
         tensors[0]._computed()
     return tensors
-
-
-def _compute(gpu: Device, wanted: Symbol) -> None:
-    """Run the calls behind a tensor as one model. The other results of its last call come along."""
-    assert wanted.call
-    tensors = [tensor for tensor in (ref() for ref in wanted.call.tensors) if tensor is not None]
-    pending = {f"y{n}": (one, one._content) for n, one in enumerate(tensors) if isinstance(one._content, Symbol)}
-    outputs = {name: symbol for name, (_, symbol) in pending.items()}
-    key, inputs = calls.structure(outputs.values())
-    with gpu:
-        engine = gpu.conversions.obtain(
-            key, lambda: Engine(gpu, Model(calls.network_of(inputs, outputs)), gpu.target())
-        )
-        engine.reseed(None)
-        feeds = {
-            name: one.leaf._feed() if isinstance(one.leaf, Tensor) else engine.upload(name, as_array(one.leaf))
-            for name, one in inputs.items()
-        }
-        results = engine.run(*engine.compile(feeds), borrowed=False)
-    for name, (tensor, symbol) in pending.items():
-        tensor._content = results[name]
-        if symbol.stand_ins and not isinstance(symbol.stand_ins[0], Constant):  # later calls start from here
-            symbol.call, symbol.leaf, symbol.depth, tensor._leaf = None, tensor, 0, weakref.ref(symbol)

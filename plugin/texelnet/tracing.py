@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .calls import FREE_SIZES, Symbol, network_of, symbols, tracing
+from .calls import FREE_SIZES, Operand, symbols, tracing
 from .compiler.graph import placeholder
 from .errors import InputError
 from .frontend.network import Spec
 from .model import Model
+from .symbols import network_of
 
 
 def trace(function: Callable[..., Any], /, **inputs: Any) -> Model:
@@ -28,7 +29,9 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> Model:
         if isinstance(results, tuple | list):
             results = {f"output{number}": result for number, result in enumerate(results)}
         results = results if isinstance(results, Mapping) else {"output": results}
-        outputs = {name: symbol for name, symbol in zip(results, symbols(results.values()), strict=True) if symbol}
+        outputs = {
+            name: symbol for name, symbol in zip(results, symbols(results.values()), strict=True) if symbol is not None
+        }
     finally:
         tracing.reset(token)
     if not outputs or len(outputs) < len(results) or outputs.keys() & inputs.keys():
@@ -36,9 +39,9 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> Model:
     return Model(network_of(arguments, outputs), at_opset=partial(network_of, arguments, outputs))
 
 
-def _input(name: str, example: Any) -> Symbol:
-    spec = Spec(tuple(example), np.dtype(np.float32)) if isinstance(example, tuple | list) else example
+def _input(name: str, example: Any) -> Operand:
+    spec: Any = Spec(tuple(example), np.dtype(np.float32)) if isinstance(example, tuple | list) else example
     if getattr(spec, "shape", None) is None or not hasattr(spec, "dtype"):
         raise InputError(f"expected a shape, an array or a tensor for the input {name!r}, got {example!r}")
     shapes = ([free if size is None or isinstance(size, str) else size for size in spec.shape] for free in FREE_SIZES)
-    return Symbol([placeholder(shape, spec.dtype) for shape in shapes])
+    return Operand([placeholder(shape, spec.dtype) for shape in shapes])

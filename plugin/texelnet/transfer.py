@@ -33,7 +33,7 @@ def evaluate(gpu: Device, expression: Expression, storage: Storage, texture: Tex
     def compile_() -> Replay:
         return Replay(gpu, compile_plan(recipe.build(), gpu.target(), storage))
 
-    gpu.conversions.obtain((recipe, storage), compile_).run({**bindings, 0: texture})
+    gpu.plans.obtain((recipe, storage), compile_).run({**bindings, 0: texture})
 
 
 @dataclass(frozen=True)

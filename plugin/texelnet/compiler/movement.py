@@ -108,12 +108,14 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 
 def pad(x: Value, widths: Sequence[tuple[int, int]], mode: str = "constant", fill: Value | None = None) -> Value:
     """Extend each axis by its pair of widths. A negative width crops."""
+    shape = [size + sum(width) for size, width in zip(x.shape, widths, strict=True)]
+    if min(shape, default=0) < 0:
+        raise ValueError(f"cannot crop {x.shape} by {list(widths)}")
     for axis, (before, after) in enumerate(widths):
-        if x.shape[axis] + before + after < 0:
-            raise ValueError(f"cannot crop {-before - after} from axis {axis} of {x.shape}")
         x = narrow(x, axis, range(max(-before, 0), x.shape[axis] - max(-after, 0)))
     widths = [(max(before, 0), max(after, 0)) for before, after in widths]
-    shape = [size + sum(width) for size, width in zip(x.shape, widths, strict=True)]
+    if x.size and not np.any(widths):
+        return x
     background = full(shape, 0, x.dtype) if fill is None else expand(reshape(fill, ()), shape)
     if not x.size:
         if mode != "constant" and background.size:

@@ -22,7 +22,9 @@ _COMMON_OPSET = 21  # from which no operator has changed its meaning
 def write(network: Network, opset: int) -> onnx.ModelProto:
     opsets = [helper.make_opsetid("", opset)]
     version = max(helper.find_min_ir_version_for(opsets), 4)  # from which initializers need not be inputs
-    model = helper.make_model(graph_proto(network), opset_imports=opsets, ir_version=version, producer_name="texelnet")
+    model = helper.make_model(
+        graph_proto(network, True), opset_imports=opsets, ir_version=version, producer_name="texelnet"
+    )
     helper.set_model_props(model, network.metadata)
     return model
 
@@ -65,15 +67,20 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
         raise InputError(f"cannot write {os.fspath(path)!r}: {error}") from None
 
 
-def graph_proto(network: Network) -> onnx.GraphProto:
+def graph_proto(network: Network, main: bool = False) -> onnx.GraphProto:
     constants = [numpy_helper.from_array(array, name) for name, array in network.constants.items()]
-    nodes = list(map(node_proto, network.nodes))
-    return helper.make_graph(nodes, "graph", _values(network.inputs), _values(network.outputs), constants)
+    nodes, names = list(map(node_proto, network.nodes)), set()
+    for node in nodes:  # runtimes refuse a name that stands twice
+        node.name = "" if node.name in names else node.name
+        names.add(node.name)
+    return helper.make_graph(nodes, "graph", _values(network.inputs, main), _values(network.outputs, False), constants)
 
 
 def node_proto(node: Node) -> onnx.NodeProto:
     proto = helper.make_node(node.kind, node.inputs, node.outputs, node.name)
-    declared = onnx.defs.get_schema(node.kind, node.opset).attributes if onnx.defs.has(node.kind, node.opset) else {}
+    declared: Any = (
+        onnx.defs.get_schema(node.kind, node.opset).attributes if onnx.defs.has(node.kind, node.opset) else {}
+    )
     for name, value in node.attributes.items():
         kind: Any = int(declared[name].type) if name in declared else None
         value = (
@@ -95,5 +102,9 @@ def _attribute(value: Any) -> Any:
     return numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
 
 
-def _values(specs: Mapping[str, Spec]) -> list[onnx.ValueInfoProto]:
-    return [helper.make_value_info(name, type_proto(spec)) for name, spec in specs.items()]
+def _values(specs: Mapping[str, Spec], typed: bool) -> list[onnx.ValueInfoProto]:
+    """Without a shape, a dtype is only a guess, except for a model's own inputs."""
+    return [
+        helper.make_value_info(name, type_proto(spec) if typed or spec.shape is not None else onnx.TypeProto())
+        for name, spec in specs.items()
+    ]

@@ -43,7 +43,7 @@ class Device:
         self.garbage: deque[Any] = deque()
         self.name: str = gl.GetString(api.RENDERER).decode()
         self.max_texture_size = gl.get(api.MAX_TEXTURE_SIZE)
-        self.conversions: Recent[Any] = Recent(32)
+        self.plans: Recent[Any] = Recent(64)  # of conversions and operators, which have no worker to hold them
         self.scratch: Recent[Texture] = Recent(8)
         self.framebuffers = [gl.ask(gl.GenFramebuffers, 1) for _ in ("scratch", "target")]
         self._binding, self._handle, self._serial = binding, handle, serial

@@ -86,7 +86,7 @@ def scan(
     ordered = []
     for x, axis, backward in itertools.zip_longest(sequences, scan_input_axes, scan_input_directions, fillvalue=0):
         assert isinstance(x, Value)
-        axis = axis_of(axis, x.rank)  # type: ignore[arg-type]
+        axis = axis_of(axis, x.rank)
         check_steps(x.shape[axis])
         ordered.append([pick(flip(x, axis) if backward else x, axis, step) for step in range(x.shape[axis])])
     rows = []

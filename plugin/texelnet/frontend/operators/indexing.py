@@ -8,12 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from ...compiler.graph import Constant, Value, apply, cast, clip, where
+from ...compiler.graph import Constant, Value, apply, cast, clip, full, where
 from ...compiler.movement import expand, narrow, per_axis, pick, reshape, take, take_along
 from ...compiler.ordering import counting, scatter
 from ..registry import Indices, Numbers, axis_of, integer, operator
+from .elementwise import mod
 
-Reduction = Literal["none", "add", "mul", "max", "min"]
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _FUNCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -36,6 +37,16 @@ def _tuples(indices: Value, shape: Sequence[int]) -> Value:
     """The last axis of `indices` as positions in the flattened `shape`."""
     parts = [_from_front(pick(indices, indices.rank - 1, axis), size) for axis, size in enumerate(shape)]
     return expand(_flat(parts, shape), indices.shape[:-1])
+
+
+def _scatter(x: Value, targets: Value, updates: Value, reduction: Reduction) -> Value:
+    if reduction != "mean":
+        return scatter(x, targets, updates, _FUNCTIONS[reduction])
+    sums = scatter(x, targets, updates, "add")
+    counts = per_axis(
+        scatter(full(x.shape[:1], 1, x.dtype), targets, full(targets.shape, 1, x.dtype), "add"), 0, x.rank
+    )
+    return (sums if x.dtype.kind == "f" else sums - mod(sums, counts)) / counts
 
 
 @operator()
@@ -70,7 +81,7 @@ def scatter_elements(
     positions = [counting(size, other, x.rank) for other, size in enumerate(indices.shape)]
     positions[axis] = _from_front(indices, x.shape[axis])
     targets, values = reshape(_flat(positions, x.shape), [indices.size]), reshape(updates, [indices.size])
-    return reshape(scatter(reshape(x, [x.size]), targets, values, _FUNCTIONS[reduction]), x.shape)
+    return reshape(_scatter(reshape(x, [x.size]), targets, values, reduction), x.shape)
 
 
 @operator("ScatterND")
@@ -78,7 +89,7 @@ def scatter_nd(x: Value, indices: Indices, updates: Value, *, reduction: Reducti
     indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     count = math.prod(indices.shape[:-1])
     targets, values = reshape(_tuples(indices, indexed), [count]), reshape(updates, (count, *rest))
-    return reshape(scatter(reshape(x, (math.prod(indexed), *rest)), targets, values, _FUNCTIONS[reduction]), x.shape)
+    return reshape(_scatter(reshape(x, (math.prod(indexed), *rest)), targets, values, reduction), x.shape)
 
 
 @operator()

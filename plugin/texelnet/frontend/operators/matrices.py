@@ -10,7 +10,7 @@ import numpy as np
 from ...compiler.graph import Constant, Value, apply, cast, view, where
 from ...compiler.index import axes_of
 from ...compiler.matrix import matmul
-from ...compiler.movement import expand, narrow, reshape, take_along, transpose
+from ...compiler.movement import expand, move_axis, narrow, reshape, take_along, transpose
 from ...compiler.ordering import counting
 from ...compiler.reduction import total
 from ..registry import Indices, operator
@@ -35,9 +35,8 @@ def gemm(
             raise ValueError(f"expected whole factors for integers, got {factor}")
         return x if factor == 1 else x * factor
 
-    product = scaled(
-        matmul(transpose(a, (1, 0) if transA else (0, 1)), transpose(b, (1, 0) if transB else (0, 1))), alpha
-    )
+    a = move_axis(a, -1, -2) if transA else a
+    product = scaled(matmul(a, transpose(b, (1, 0) if transB else (0, 1))), alpha)
     return product + scaled(c, beta) if c and beta else product
 
 

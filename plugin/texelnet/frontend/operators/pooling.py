@@ -95,9 +95,11 @@ def average_pool(
     pool = _Pool(x, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
     result = pool.dropped(total(pool.samples(x), pool.taps, precise=False))
     for axis, (before, after) in enumerate(pool.pads if count_include_pad else [(0, 0)] * len(pool.pads)):
+        if count_include_pad and pool.windows[axis].dilation > 1 and pool.widths[axis][1] > after:
+            raise ValueError("runtimes disagree on count_include_pad for a dilated window that ceil_mode adds")
         counted = (pool.places(axis) >= -before) & (pool.places(axis) < x.shape[2 + axis] + after)
-        share = 1 / total(cast(counted, np.float32), pool.taps)
-        result = per_axis(share, 2 + axis, x.rank) * result
+        share = 1 / total(cast(counted, np.float32), [counted.rank - len(pool.taps) + axis])
+        result = apply("multiply", result, per_axis(share, 2 + axis, x.rank), dtype=x.dtype)
     return result
 
 

@@ -1,0 +1,94 @@
+"""Results whose size depends on data."""
+
+import moderngl
+import numpy as np
+import onnx
+import pytest
+
+import texelnet as tn
+from support import Graph, assert_agrees, kernels, oracle
+from texelnet.gl.device import Device
+
+
+def boxes_and_scores(g, batch, classes, count):
+    corners = g.random.uniform(0, 200, (batch, count, 2))
+    boxes = np.concatenate([corners, corners + g.random.uniform(5, 40, corners.shape)], 2)
+    return boxes.astype(np.float32), g.random.random((batch, classes, count), np.float32)
+
+
+def detector(g):
+    """Filters by score, suppresses, and gathers what is left."""
+    boxes, scores = (g.input(array[0]) for array in boxes_and_scores(g, 1, 1, 900))
+    good = g.Squeeze(g.NonZero(g.Greater(g.Squeeze(scores, [0]), 0.6)), [0])
+    boxes, scores = g.Gather(boxes, good), g.Gather(scores, good, axis=1)
+    kept = g.NonMaxSuppression(g.Unsqueeze(boxes, [0]), g.Unsqueeze(scores, [0]), [2**63 - 1], [0.3], name="nms")
+    return g.Gather(boxes, g.Gather(kept, 2, axis=1), name="survivors")
+
+
+@pytest.mark.parametrize(("batch", "classes", "count", "most"), [(2, 3, 700, 40), (1, 1, 3000, 3000), (1, 2, 5, 9)])
+def test_suppression(ctx, batch, classes, count, most):
+    g = Graph()
+    worker = g.check(
+        g.NonMaxSuppression(*map(g.input, boxes_and_scores(g, batch, classes, count)), [most], [0.4], [0.2])
+    )
+    assert "suppress" in kernels(worker)
+
+
+@pytest.mark.parametrize("ordered", [0, 1])
+def test_filters_on_larger_tensors(ctx, ordered):
+    g = Graph()
+    x = g.input(g.random.integers(-2, 2, (1300, 3)))
+    rows = g.Unique(x, axis=0, sorted=ordered, outputs=4)
+    g.check(
+        *rows, *g.Unique(x, sorted=ordered, outputs=4), g.NonZero(x), g.Compress(x, g.input(g.normal(1200) > 0), axis=0)
+    )
+
+
+def test_another_count_compiles_nothing(ctx, monkeypatch):
+    g = Graph()
+    output = detector(g)
+    worker, model, counts = g.check(output), g.model(output), set()
+    monkeypatch.setattr(moderngl.Context, "compute_shader", lambda *_: pytest.fail("a count caused a compilation"))
+    for factor in 0.0, 0.65, 0.8, 2.0:
+        feeds = g.feeds | {"x1": g.feeds["x1"] * np.float32(factor)}
+        assert_agrees(got := worker.run(feeds), oracle(model, feeds), 0)
+        counts.add(len(got[output]))
+    assert len(counts) == 4 and 0 in counts
+
+
+def test_the_tail_is_listed_and_waits_until_asked(ctx, monkeypatch):
+    g = Graph()
+    output = detector(g)
+    worker, want = tn.Worker(tn.load(g.model(output))), oracle(g.model(output), g.feeds)[output]
+    with monkeypatch.context() as patch:
+        patch.setattr(Device, "read", lambda *_: pytest.fail("read back before being asked"))
+        worker.execute(g.feeds)
+        copied = worker.copy_output()
+        worker.execute({"x1": g.feeds["x1"] * 0})
+    assert "node 'nms' (NonMaxSuppression), back on the GPU" in worker.summary() and "'survivors'" in worker.summary()
+    assert worker.peek_output().shape == (0, 4)
+    np.testing.assert_array_equal(copied, want)
+    np.testing.assert_array_equal(copied * 2, want * 2)
+
+
+def test_a_second_stage_runs_its_convolutions_on_the_gpu(ctx):
+    g = Graph()
+    boxes = detector(g)
+    images = g.ConstantOfShape(g.Shape(boxes, end=1), value=onnx.numpy_helper.from_array(np.zeros(1, int)))
+    crops = g.RoiAlign(g.noise(1, 4, 25, 25), boxes, images, output_height=3, output_width=3, spatial_scale=0.1)
+    worker = g.check(g.Softmax(g.Flatten(g.Conv(crops, g.weights(5, 4, 3, 3)))))
+    assert len(worker._engine._helpers) == 3
+
+
+def test_a_suppression_that_the_driver_cuts_short_is_never_a_result(ctx):
+    count = 14000  # disjoint boxes, all kept: beyond Mesa 22's cap on loop iterations
+    starts = np.arange(count, dtype=np.float32)[None, :, None] * 2
+    g = Graph()
+    boxes, scores = g.input(starts + np.float32([0, 0, 1, 1])), g.input(-starts.reshape(1, 1, count))
+    worker = tn.Worker(tn.load(g.model(g.NonMaxSuppression(boxes, scores, [count], [0.5]))))
+    try:
+        [kept] = worker.run(g.feeds).values()
+    except tn.DeviceError as error:
+        assert "ended a long loop early" in str(error) and "llvmpipe" in ctx.info["GL_RENDERER"]
+    else:
+        np.testing.assert_array_equal(kept[:, 2], np.arange(count))
