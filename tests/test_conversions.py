@@ -224,3 +224,14 @@ def test_an_effect_carries_colour_around_a_luma_model(ctx):
     g, colours = Graph(), CARD[..., :3] // 2
     model = tn.load(g.model(g.Add(g.noise(1, 1, 9, 9), 20 / 255)), dynamic=True, output_range=(0, 1))
     np.testing.assert_array_equal(tn.ImageEffect(model).process(Image.fromarray(colours)), colours + 20)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 5), (70, 3)])
+def test_an_effect_keeps_the_size_of_tiny_pictures(ctx, size):
+    assert tn.ImageEffect(tn.load(tiny_style()[1], output_range=(0, 1))).process(Image.new("RGB", size)).size == size
+
+
+def test_an_effect_refuses_a_model_that_gives_no_picture(ctx):
+    g = Graph()
+    with pytest.raises(tn.ModelError, match=r"gives a picture, got an output of shape \(1, 243\)"):
+        tn.ImageEffect(tn.load(g.model(g.Flatten(g.noise(1, 3, 9, 9))))).process(Image.fromarray(CARD))

@@ -148,3 +148,11 @@ def test_large_constants_and_variances_stay_32_bit_in_fp16(ctx):
     x = g.Conv(g.input(g.normal(1, 8, 9, 9) * 700), g.weights(4, 8, 1, 1))
     deviation = g.Sub(x, g.ReduceMean(x, [2, 3]))
     g.check(g.ReduceMean(g.Mul(deviation, deviation), [2, 3]), g.Add(x, -1e8), precision="fp16")
+
+
+def test_nested_reshapes_do_not_blow_up_an_address(ctx):
+    g = Graph()
+    x = g.noise(5, 42)
+    for step in range(60):
+        x = g.Reshape(g.Transpose(x), [[6, 35], [10, 21], [14, 15]][step % 3])
+    assert max(len(dispatch.source) for dispatch in plan_of(g.check(x)).dispatches) < 30_000

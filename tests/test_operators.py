@@ -85,13 +85,14 @@ def test_recurrent_layers(ctx, kind, gates, states, attributes, direction):
     g.check(*getattr(g, kind)(*inputs, outputs=1 + states, hidden_size=5, direction=direction, **attributes))
 
 
-def test_a_longer_recurrence_needs_no_more_shaders(ctx):
-    def shaders(steps):
+def test_a_longer_recurrence_needs_no_more_shaders_or_weights(ctx):
+    def needs(steps):
         g = Graph()
         _, last = g.LSTM(g.noise(steps, 1, 8), g.weights(1, 32, 8), g.weights(1, 32, 8), outputs=2, hidden_size=8)
-        return len({dispatch.source for dispatch in plan_of(g.check(last)).dispatches})
+        worker = g.check(last)
+        return len({dispatch.source for dispatch in plan_of(worker).dispatches}), worker.memory.weight_bytes
 
-    assert shaders(150) <= shaders(50) + 5 < 35
+    assert needs(150) == needs(20)
 
 
 @pytest.mark.parametrize(
@@ -193,6 +194,7 @@ def test_what_old_exporters_wrote(ctx, kind, attributes):
 
 FUNCTIONS = (
     "Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erf Exp Log Sqrt Tanh Sigmoid Softplus Elu Mish Gelu"
+    " Relu LeakyRelu"
 )
 
 
@@ -292,3 +294,11 @@ def test_a_nodes_own_seed_holds_in_any_worker(ctx):
 
 def test_the_manuals_table_is_current():
     assert catalogue.table() in (ROOT / "docs" / "operators.md").read_text(encoding="utf-8")
+
+
+def test_resized_bytes_saturate(ctx):
+    g = Graph()
+    x = g.input(np.uint8([[0, 255, 255, 0, 0]]))
+    got, real = run(g, *(g.Resize(one, "", [1.0, 3.0], mode="cubic") for one in (x, g.Cast(x, to=1))))
+    assert real.min() < 0 and real.max() > 255
+    np.testing.assert_allclose(got, real.clip(0, 255), atol=0.501)

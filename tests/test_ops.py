@@ -41,8 +41,10 @@ def test_integer_arithmetic_is_pythons(ctx):
         (x // -2 + x % 4 + (x & 5) + x**3).numpy(), WHOLE // -2 + WHOLE % 4 + (WHOLE & 5) + WHOLE**3, strict=True
     )
     np.testing.assert_allclose(x / 2, WHOLE / 2)
-    with pytest.raises(tn.InputError, match=r"int64 can hold, got 0\.5"):
+    with pytest.raises(tn.InputError, match="cannot apply multiply to int64 and float32"):
         x * 0.5
+    with pytest.raises(tn.InputError, match="uint8 can hold, got 300"):
+        x.astype(np.uint8) + 300
 
 
 def test_calls_run_fused_and_other_numbers_compile_nothing(ctx, dispatched):
@@ -132,7 +134,17 @@ def test_mistakes_raise_at_the_call(ctx, call, message):
 
 
 def test_every_operator_has_a_name():
-    assert {"matmul", "prelu", "lstm", "rms_normalization", "is_nan", "qlinear_conv", "log1p", "swish"} < set(dir(ops))
+    assert {
+        "matmul",
+        "prelu",
+        "lstm",
+        "rms_normalization",
+        "is_nan",
+        "qlinear_conv",
+        "log1p",
+        "swish",
+        "logical_not",
+    } < set(dir(ops))
     assert all(callable(getattr(ops, name)) for name in dir(ops))
 
 

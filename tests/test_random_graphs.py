@@ -14,7 +14,7 @@ class Grower:
     """Each method adds a few nodes to a value `x` of a shape, or gives None if it does not suit the shape."""
 
     def __init__(self, seed):
-        self.draw, self.g = random.Random(seed), Graph(seed=seed)
+        self.draw, self.g = random.Random(seed), Graph(opset=22, seed=seed)
         shape = [
             self.draw.randint(1, 3),
             *(self.draw.randint(1, 9) for _ in range(self.draw.choice([0, 1, 2, 3, 3, 3, 4]))),

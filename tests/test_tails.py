@@ -92,3 +92,11 @@ def test_a_suppression_that_the_driver_cuts_short_is_never_a_result(ctx):
         assert "ended a long loop early" in str(error) and "llvmpipe" in ctx.info["GL_RENDERER"]
     else:
         np.testing.assert_array_equal(kept[:, 2], np.arange(count))
+
+
+@pytest.mark.parametrize("threshold", [9.0, 3.0, -9.0])
+def test_a_few_or_all_of_many(ctx, threshold):
+    g = Graph()
+    x = g.noise(300, 400)
+    mask = g.Greater(x, threshold)
+    g.check(g.NonZero(mask), g.Compress(x, g.Reshape(mask, [-1])))

@@ -143,3 +143,11 @@ def test_reversed_axes(ctx, size):
     g.check(
         *(g.Slice(x, [-1] * len(axes), [-99] * len(axes), axes, [-1] * len(axes)) for axes in ([2], [3], [0, 2, 3]))
     )
+
+
+def test_half_storage_rounds_to_nearest(ctx):
+    """Truncation, which is what drivers do unasked, makes a deep network's error ten times as large."""
+    g = Graph()
+    array = g.normal(4000) * np.geomspace(1e-7, 1e4, 4000, dtype=np.float32)
+    [got] = tn.Worker(tn.load(g.model(g.Neg(g.input(array)))), precision="fp16").run(array).values()
+    np.testing.assert_array_equal(got, -array.astype(np.float16))

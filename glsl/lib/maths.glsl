@@ -13,14 +13,16 @@ SELECTORS(uvec4, uint)
 
 #define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
 
-// Mesa's imageStore truncates to 16 bits; this rounds.
+// imageStore truncates to 16 bits; this rounds. NVIDIA's compiler would drop the round trip if it could
+// see through it, and it cannot know that the z of a work group is always 0.
 vec4 round_to_half(vec4 v) {
-    return vec4(unpackHalf2x16(packHalf2x16(v.xy)), unpackHalf2x16(packHalf2x16(v.zw)));
+    uvec2 bits = uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw)) | gl_WorkGroupID.z;
+    return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y));
 }
 
-// NaN wins, as in NumPy.
-vec4 maximum(vec4 a, vec4 b) { return choose(isnan(b), b, choose(lessThan(a, b), b, a)); }
-vec4 minimum(vec4 a, vec4 b) { return choose(isnan(b), b, choose(lessThan(b, a), b, a)); }
+// NaN wins, as in NumPy. A compare and a select would not do: compilers turn those back into max.
+vec4 maximum(vec4 a, vec4 b) { return choose(isnan(a), a, choose(isnan(b), b, max(a, b))); }
+vec4 minimum(vec4 a, vec4 b) { return choose(isnan(a), a, choose(isnan(b), b, min(a, b))); }
 ivec4 maximum(ivec4 a, ivec4 b) { return max(a, b); }
 ivec4 minimum(ivec4 a, ivec4 b) { return min(a, b); }
 uvec4 maximum(uvec4 a, uvec4 b) { return max(a, b); }

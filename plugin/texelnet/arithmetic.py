@@ -41,7 +41,6 @@ class Arithmetic:
     __add__, __radd__ = _forward("Add"), _backward("Add")
     __sub__, __rsub__ = _forward("Sub"), _backward("Sub")
     __mul__, __rmul__ = _forward("Mul"), _backward("Mul")
-    __mod__, __rmod__ = _forward("Mod"), _backward("Mod")
     __matmul__, __rmatmul__ = _forward("MatMul"), _backward("MatMul")
     __rpow__ = _backward("Pow")
     __lt__, __le__ = _forward("Less"), _forward("LessOrEqual")
@@ -65,6 +64,12 @@ class Arithmetic:
 
     def __rtruediv__(self, other: Any) -> Any:
         return self._call("Div", _real(other), _real(self))
+
+    def __mod__(self, other: Any) -> Any:
+        if self.dtype.kind != "f":
+            return self._call("Mod", self, other)
+        rest = self._call("Mod", self, other, fmod=1)  # the only kind that floats have before opset 28
+        return self._call("Where", rest * other < 0, rest + other, rest)
 
     def __floordiv__(self, other: Any) -> Any:
         if self.dtype.kind == "f":

@@ -69,13 +69,11 @@ def _array(value: Any, dtype: Any) -> Array:
         raise InputError(f"expected a tensor, an array or a number, got {type(value).__name__}")
     if array.dtype.kind == "b" or (isinstance(value, np.ndarray | np.generic) and array.dtype != np.float64):
         return array
-    dtype = np.dtype(
-        dtype
-        if dtype is not None and np.dtype(dtype).kind != "b"
-        else np.float32
-        if array.dtype.kind == "f"
-        else array.dtype
-    )
+    if dtype is None or not np.can_cast(
+        np.min_scalar_type(0) if array.dtype.kind != "f" else array.dtype, dtype, "same_kind"
+    ):
+        dtype = np.float32 if array.dtype.kind == "f" and array.size else np.int64
+    dtype = np.dtype(dtype)
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
     if dtype.kind != "f" and not np.array_equal(converted, array):

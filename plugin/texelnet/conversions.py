@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .compiler import pictures
-from .compiler.graph import Constant, Value, apply, cast, clip
+from .compiler.graph import Constant, Value, apply, cast, saturate
 from .compiler.movement import concatenate, narrow, pad, pad_axis, reshape, transpose
 from .compiler.movement import flip as flipped
 from .compiler.tiling import DType, Shape
@@ -82,15 +82,7 @@ def assemble(*parts: Value, layout: str, stack: str, dtype: DType) -> Value:
     if any(size > 1 for letter, size in sizes.items() if letter not in layout):
         raise InputError(f"the layout {layout} has no room for a batch of {sizes['N']} with {sizes['C']} channels")
     x = transpose(x, ["NHWC".index(letter) for letter in _completed(layout)])
-    return convert(reshape(x, (sizes[letter] for letter in layout)), dtype=dtype)
-
-
-def convert(x: Value, *, dtype: DType) -> Value:
-    """Floats as another dtype: integers are rounded and saturate."""
-    if dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        x = clip(apply("round", x), max(limits.min, -(2**31)), min(limits.max, 2**31 - 128))
-    return cast(x, dtype)
+    return saturate(reshape(x, (sizes[letter] for letter in layout)), dtype=dtype)
 
 
 def sizes_by_letter(shape: Shape, layout: str) -> dict[str, int]:
@@ -131,12 +123,12 @@ def encode(picture: Value, *kept: Value, swizzle: str, linear: bool, flip: bool,
     """A picture as a target's texels. Channels outside `mask` come from `kept`."""
     picture = pictures.swizzled(picture, swizzle)
     picture = pictures.decode_srgb(picture) if linear else picture
-    texels = convert(flipped(picture, 0) if flip else picture, dtype=lane)
+    texels = saturate(flipped(picture, 0) if flip else picture, dtype=lane)
     return pictures.blend_channels([letter in mask for letter in "rgba"], texels, kept[0]) if kept else texels
 
 
 def to_bytes(picture: Value) -> Value:
-    return convert(picture * 255, dtype=np.dtype(np.uint8))
+    return saturate(picture * 255, dtype=np.dtype(np.uint8))
 
 
 def _completed(layout: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from fractions import Fraction
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -109,36 +110,30 @@ class ImageEffect:
         fitted = replace(layer, picture=picture, size=padded, components=3)
         self.worker.execute({self._input: PictureView(self.worker._gpu, [fitted])})
         result = self.worker.peek_output(self._output)
-        if not result._known_layout():
-            raise ModelError(f"expected a model that gives a picture, got the shape {result.shape}")
         sizes = sizes_by_letter(result.shape, result._layout())
         return result, (max(size[0] * sizes["W"] // padded[0], 1), max(size[1] * sizes["H"] // padded[1], 1))
 
     def _fit(self, size: Size) -> tuple[Size, Size]:
         """The size to resample the source to, and the size to pad that to."""
         size = self._declared.get("W", size[0]), self._declared.get("H", size[1])
-        runnable, failure = [], None
-        for multiple in _MULTIPLES:
-            width, height = (ceil_div(side, multiple) * multiple for side in size)
-            padded = self._declared.get("W", width), self._declared.get("H", height)
-            try:
-                made = self._output_size(padded)
-            except ModelError as error:
-                failure = failure or error
-                continue
-            runnable.append(padded)
-            # Strides that do not divide the size round it, and the result no longer lines up with the source.
-            if all(a % b == 0 or b % a == 0 for a, b in zip(made, padded, strict=True)):
-                return size, padded
-        if runnable:
-            return size, runnable[0]
-        exported = dict(zip(self._layout, self.model.exported_shape(self._input) or (), strict=False))
-        if isinstance(width := exported.get("W"), int) and isinstance(height := exported.get("H"), int):  # type: ignore[assignment]
-            return (width, height), (width, height)
-        assert failure
-        raise failure
 
-    def _output_size(self, size: Size) -> Size:
+        def padded(multiple: int) -> Size:
+            width, height = (ceil_div(side, multiple) * multiple for side in size)
+            return self._declared.get("W", width), self._declared.get("H", height)
+
+        # Strides that do not divide the size round it, and the result no longer lines up with the source.
+        # The largest multiple shows the model's true magnification, and the smallest that gives it wins.
+        if magnification := self._magnification(padded(_MULTIPLES[-1])):
+            return size, next(one for one in map(padded, _MULTIPLES) if self._magnification(one) == magnification)
+        if self._magnification(size):
+            return size, size
+        exported = dict(zip(self._layout, self.model.exported_shape(self._input) or (), strict=False))
+        if isinstance(width := exported.get("W"), int) and isinstance(height := exported.get("H"), int):
+            return (width, height), (width, height)
+        return size, size  # so that running it raises the model's own error
+
+    def _magnification(self, size: Size) -> tuple[Fraction, Fraction] | None:
+        """Of the output over an input of this size; None if the model does not take that size."""
         sizes = {"N": 1, "C": 3, "W": size[0], "H": size[1]} | self._declared
         others = {name: value for name, value in self.worker._inputs.items() if name != self._input}
         shapes = {name: feed.expression.type[0] for name, feed in self.worker._feeds(others).items()}
@@ -148,10 +143,15 @@ class ImageEffect:
                 f"expected a value for each of the model's other inputs, got none for {', '.join(missing)}"
             )
         inputs = {name: placeholder(shapes[name], spec.dtype) for name, spec in self.model.inputs.items()}
-        output = self.model.lower(inputs).values.get(self._output)
+        try:
+            output = self.model.lower(inputs).values.get(self._output)
+        except ModelError:
+            return None
         shape = output.shape if isinstance(output, Value) else ()
         made = dict(zip(input_layout(shape), shape, strict=False))
-        return max(made.get("W", 1), 1), max(made.get("H", 1), 1)
+        if len(shape) != len(self._layout) or made["C"] > 4:
+            raise ModelError(f"expected a model that gives a picture, got an output of shape {shape}")
+        return Fraction(made["W"], size[0]), Fraction(made["H"], size[1])
 
     def _probe(self) -> Range:
         """Guess the output range from what the model makes of a test card."""

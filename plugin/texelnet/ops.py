@@ -7,6 +7,7 @@ operator's optional results. Nothing runs until a result is used, and then all t
 from __future__ import annotations
 
 import inspect
+import keyword
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -45,6 +46,7 @@ def global_avg_variance_pool(x: Any) -> tuple[Any, Any]:
 
 def _snake_case(kind: str) -> str:
     spelled = {"MatMul": "Matmul", "PRelu": "Prelu", "QLinear": "Qlinear", "NaN": "Nan", "GLU": "glu", "2Im": "2im"}
+    kind = f"Logical{kind}" if keyword.iskeyword(kind.lower()) else kind
     for old, new in spelled.items():
         kind = kind.replace(old, new)
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", kind).lower()

@@ -63,14 +63,19 @@ class Tail:
         }
 
     def _fetch(self, item: Item) -> Item:
-        known: list[Value] = [
-            one if isinstance(one, Constant) else Constant(self.held[one].numpy()) for one in values_in(item)
-        ]
+        if isinstance(item, list):
+            return list(map(self._constant, item))
         if not isinstance(item, Counted):
-            return known if isinstance(item, list) else known[0]
-        if isinstance(known[1], Constant) and known[1].array < 0:
+            return self._constant(item)
+        count = self._constant(item.count)
+        if count.array < 0:
             raise DeviceError("the driver ended a long loop early, as Mesa 22 does; keep fewer boxes, or update it")
-        return counted(known[0], item.axis, known[1])
+        if isinstance(item.padded, Constant):
+            return counted(item.padded, item.axis, count)
+        return Constant(self.held[item.padded].prefix(item.axis, count.array.item()))
+
+    def _constant(self, value: Value) -> Constant:
+        return value if isinstance(value, Constant) else Constant(self.held[value].numpy())
 
     def _build(self, node: Node, arguments: Arguments, build: Callable[[], Sequence[Item]]) -> Sequence[Item]:
         if node.kind not in HEAVY:

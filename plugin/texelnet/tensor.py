@@ -92,6 +92,11 @@ class Tensor(Arithmetic):
         width, height = self.tiling.size
         return f"<Tensor{name} {Spec(self.shape, self.dtype)}, in a {width}×{height} texture>"
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
     def __bool__(self) -> bool:
         return bool(self.numpy())
 

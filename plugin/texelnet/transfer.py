@@ -9,7 +9,7 @@ import numpy as np
 
 from . import conversions
 from .compiler import pictures
-from .compiler.movement import reshape
+from .compiler.movement import move_axis, reshape
 from .compiler.tiling import Array, DType, Shape, Storage, Tiling, default_axis, lane_type
 from .errors import InputError
 from .expression import Expression, split, stored
@@ -86,6 +86,18 @@ class Held:
             line = self._line().fill(self.expression().then(reshape, shape=(size,)))
             lanes = gpu.read(line.texture.object, line.storage.lane).ravel()
             return lanes[:size].astype(self.dtype, copy=False).reshape(shape)
+
+    def prefix(self, axis: int, count: int) -> Array:
+        """The first positions along an axis, without reading the rest, and with one shader for all counts."""
+        shape = self.storage.tiling.shape
+        if math.prod(shape) < _LARGE:
+            return self.numpy().take(range(count), axis)
+        wanted = (count, *shape[:axis], *shape[axis + 1 :])
+        with self.gpu as gpu:
+            ordered = self.expression().then(move_axis, axis=axis, place=0)
+            line = self._line().fill(ordered.then(reshape, shape=(math.prod(shape),)))
+            lanes = gpu.read_start(line.texture.object, line.storage.lane, math.prod(wanted))
+        return np.moveaxis(lanes.astype(self.dtype).reshape(wanted), 0, axis)
 
     def _line(self) -> Held:
         """Room for the elements in row-major order."""

@@ -169,7 +169,9 @@ class Worker:
 
     def _checked(self, name: str, value: Input) -> Tensor | Array:
         if not isinstance(value, Tensor):
-            array = as_array(value)
+            array, dtype = as_array(value), self.model.input_spec(name).dtype
+            if isinstance(value, list | tuple | float) and array.dtype.kind == dtype.kind == "f":
+                array = array.astype(dtype)  # Python's floats have no width of their own
             self.model.check_input(name, array.shape, array.dtype)
             return array
         if value._gpu is not self._gpu:

@@ -100,10 +100,6 @@ class Constant(Value):
         return self.array[(..., *(slice(None if stride else 1) for stride in self.array.strides))]
 
 
-class Parameter(Constant):
-    """A number that a shader reads from its buffer, so that shaders which differ only in it are one program."""
-
-
 class Position(Value):
     """Each element's own place in row-major order."""
 
@@ -117,11 +113,14 @@ class Input(Value):
 
 
 class Uniform(Value):
-    """Four floats that the caller binds to `key` at each run."""
+    """Four floats that the caller binds to `key` at each run, unless they are `preset`.
 
-    def __init__(self, key: Hashable) -> None:
+    Shaders that differ only in a preset are one program.
+    """
+
+    def __init__(self, key: Hashable, preset: Sequence[float] | None = None) -> None:
         super().__init__((4,), np.float32)
-        self.key = key
+        self.key, self.preset = key, preset
 
 
 class Map(Value):
@@ -130,6 +129,13 @@ class Map(Value):
     def __init__(self, function: str, shape: Shape, dtype: DTypeLike, operands: Iterable[Value]) -> None:
         super().__init__(shape, dtype, operands)
         self.function = function
+
+
+class Checkpoint(Map):
+    """A copy that is always stored, so that no later kernel computes it again."""
+
+    def __init__(self, x: Value) -> None:
+        super().__init__("copy", x.shape, x.dtype, [x])
 
 
 class View(Value):
@@ -241,13 +247,19 @@ def minimum(a: Operand, b: Operand) -> Value:
 
 
 def clip(x: Value, low: Operand, high: Operand) -> Value:
-    """NaN stays NaN, which GLSL's `clamp` does not promise."""
-    x = where(x < low, low, x)
-    return where(x > high, high, x)
+    return minimum(maximum(x, low), high)
 
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
     return x if x.dtype == dtype else apply("copy", x, dtype=dtype)
+
+
+def saturate(x: Value, dtype: DTypeLike) -> Value:
+    """Floats as another dtype: integers are rounded, and stop at the ends of their range."""
+    if np.dtype(dtype).kind in "iu":
+        limits = np.iinfo(np.dtype(dtype).name)
+        x = clip(apply("round", x), max(limits.min, -(2**31)), min(limits.max, 2**31 - 128))
+    return cast(x, dtype)
 
 
 def view(source: Value, shape: Iterable[int], index: Iterable[Index | int]) -> Value:
@@ -269,7 +281,7 @@ def gather(source: Value, shape: Iterable[int], index: Iterable[Index | int], ax
     shape, coordinates = tuple(shape), tuple(map(as_index, index))
     if 0 in shape or not source.size:
         return full(shape, 0, source.dtype)
-    if isinstance(positions, Constant) and positions.size == 1 and not isinstance(positions, Parameter):
+    if isinstance(positions, Constant) and positions.size == 1:
         fixed = min(max(int(positions.array.item()), 0), source.shape[axis] - 1)
         return view(source, shape, (*coordinates[:axis], fixed, *coordinates[axis + 1 :]))
     if isinstance(source, Constant) and isinstance(positions, Constant):

@@ -26,7 +26,7 @@ def reshape(x: Value, shape: Iterable[int]) -> Value:
     if shape == x.shape:
         return x
     if isinstance(x, Constant):
-        return type(x)(x.array.reshape(shape))
+        return Constant(x.array.reshape(shape))
     return view(x, shape, unflatten(flatten(axes_of(shape), shape), x.shape))
 
 

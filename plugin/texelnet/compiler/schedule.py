@@ -7,12 +7,13 @@ while loading. Only when that would grow too large does it get a pass of its own
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from .convolution import Convolution
-from .graph import Constant, Gather, Input, Map, Operation, Pointwise, Result, Value, View, ancestry
+from .graph import Checkpoint, Constant, Gather, Input, Map, Operation, Pointwise, Result, Value, View, ancestry
 from .reduction import Moments
 from .target import IMAGES, SAMPLERS
 from .tiling import Shape
@@ -109,7 +110,7 @@ class _Scheduler:
                 if repeated.terms > _MOST_REPEATED_TERMS or len(repeated.reads) >= _MOST_TEXTURES:
                     self._give_pass(operand)
         expression = self._within_limits([value], value.operands)
-        if not self._join(value, expression) and value in self.outputs:
+        if not self._join(value, expression) and (value in self.outputs or isinstance(value, Checkpoint)):
             self._give_pass(value)
 
     def _within_limits(self, roots: Sequence[Value], parts: Sequence[Value]) -> _Expression:
@@ -157,7 +158,7 @@ class _Scheduler:
     def _expression(self, roots: Iterable[Value]) -> _Expression:
         """A value counts once for each chain of views that leads to it."""
         expression = _Expression()
-        pending: list[tuple[Value, tuple[Value, ...]]] = [(root, ()) for root in roots]
+        pending: list[tuple[Value, tuple[View | Gather, ...]]] = [(root, ()) for root in roots]
         seen = set()
         while pending:
             value, views = entry = pending.pop()
@@ -168,7 +169,8 @@ class _Scheduler:
                 expression.inlined.add(value)
                 expression.terms += 1
                 if isinstance(value, View | Gather):
-                    expression.terms += sum(index.calls for index in value.index)
+                    # The coordinates that come in are repeated in each call, so nested views multiply.
+                    expression.terms += _calls(value) * math.prod(1 + _calls(view) // 3 for view in views)
                     views = (*views, value)
                 pending += ((operand, views) for operand in value.operands)
             elif value in self.home or isinstance(value, Input) or _is_large_constant(value):
@@ -176,6 +178,10 @@ class _Scheduler:
                 if views:
                     expression.displaced.add(value)
         return expression
+
+
+def _calls(view: View | Gather) -> int:
+    return sum(index.calls for index in view.index)
 
 
 def _is_large_constant(value: Value) -> bool:

@@ -39,7 +39,7 @@ PRIMITIVE_RESTART_FIXED_INDEX, PRIMITIVE_RESTART, PRIMITIVE_RESTART_INDEX = 0x8D
 QUERY_RESULT, TIMESTAMP = 0x8866, 0x8E28
 RASTERIZER_DISCARD = 0x8C89
 READ_FRAMEBUFFER, READ_FRAMEBUFFER_BINDING = 0x8CA8, 0x8CAA
-RENDERBUFFER, RENDERBUFFER_BINDING, RENDERBUFFER_INTERNAL_FORMAT = 0x8D41, 0x8CA7, 0x8D44
+RENDERBUFFER, RENDERBUFFER_BINDING = 0x8D41, 0x8CA7
 RENDERER, VERSION = 0x1F01, 0x1F02
 SAMPLER_BINDING = 0x8919
 SCISSOR_TEST = 0x0C11
@@ -49,7 +49,6 @@ TEXTURE0, TEXTURE_2D, TEXTURE_BINDING_2D = 0x84C0, 0x0DE1, 0x8069
 TEXTURE_CUBE_MAP_SEAMLESS = 0x884F
 TEXTURE_INTERNAL_FORMAT, TEXTURE_WIDTH = 0x1003, 0x1000
 TEXTURE_MAG_FILTER, TEXTURE_MIN_FILTER, TEXTURE_MAX_LOD = 0x2800, 0x2801, 0x813B
-WRITE_ONLY = 0x88B9
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "ActiveTexture": (None, c_uint),
@@ -64,6 +63,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "BlendFuncSeparatei": (None, *[c_uint] * 5),
     "BlitFramebuffer": (None, *[c_int] * 8, c_uint, c_uint),
     "CheckFramebufferStatus": (c_uint, c_uint),
+    "CopyImageSubData": (None, *[c_uint, c_uint, *[c_int] * 4] * 2, *[c_int] * 3),
     "DeleteQueries": (None, c_int, c_void_p),
     "Disable": (None, c_uint),
     "Disablei": (None, c_uint, c_uint),
@@ -78,7 +78,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "GetInteger64i_v": (None, c_uint, c_uint, c_void_p),
     "GetIntegerv": (None, c_uint, c_void_p),
     "GetQueryObjecti64v": (None, c_uint, c_uint, c_void_p),
-    "GetRenderbufferParameteriv": (None, c_uint, c_uint, c_void_p),
     "GetSamplerParameteriv": (None, c_uint, c_uint, c_void_p),
     "GetString": (c_char_p, c_uint),
     "GetTexLevelParameteriv": (None, c_uint, c_int, c_uint, c_void_p),

@@ -146,6 +146,14 @@ class Device:
         texture.read_into(texels)
         return texels
 
+    def read_start(self, texture: moderngl.Texture, lane: DType, count: int) -> Array:
+        """The first lanes, row by row. OpenGL 4.3 reads only whole textures, so they go through a smaller one."""
+        size = texture.width, min(1 << (count // (4 * texture.width)).bit_length(), texture.height)
+        small = self.scratch.obtain((size, lane), lambda: self.texture(size, lane)).object
+        corners = [(one.glo, api.TEXTURE_2D, 0, 0, 0, 0) for one in (texture, small)]
+        self.gl.CopyImageSubData(*corners[0], *corners[1], *size, 1)
+        return self.read(small, lane).ravel()[:count]
+
     def _before_transfer(self) -> None:
         self.guard.texture_unit(self.ctx.default_texture_unit)  # moderngl's scratch
         self.guard.pixel_transfer()

@@ -67,6 +67,7 @@ class Replay:
                     flush,
                 )
             )
+        self._presets = {one.key: tuple(one.preset) for each in plan.dispatches for one in each.uniforms if one.preset}
         self._samplers = max((len(command.reads) for command in self._commands), default=0)
         self._images = max((len(command.writes) for command in self._commands), default=0)
 
@@ -78,7 +79,7 @@ class Replay:
             guard.texture_unit(unit, device.sampler)
         for unit in range(self._images):
             guard.image_unit(unit)
-        bound, wait = {**self._textures, **bindings}, device.ctx.memory_barrier
+        bound, wait = {**self._textures, **self._presets, **bindings}, device.ctx.memory_barrier
         for barrier, program, grid, buffer, reads, writes, uniforms, flush in self._commands:
             if barrier:
                 wait(_BETWEEN)

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ..compiler.functions import FUNCTIONS
-from ..compiler.graph import Constant, Gather, Map, Parameter, Position, Select, Uniform, Value, View, broadcast_index
+from ..compiler.graph import Constant, Gather, Map, Position, Select, Uniform, Value, View, broadcast_index
 from ..compiler.index import Call, Coordinates, Index, Variable, as_index, at, clamp, flatten, variable
 from ..compiler.tiling import DType, Storage, overflow
 from . import source
@@ -99,7 +99,7 @@ class Emitter:
 
     def _constant(self, constant: Constant, coordinates: Coordinates) -> str:
         array = constant.distinct
-        if array.size == 1 and not overflow(array) and not isinstance(constant, Parameter):
+        if array.size == 1 and not overflow(array):
             return source.literal(array.reshape(()))
         array, coordinates = np.atleast_1d(array), coordinates or (as_index(0),)
         moving = [axis for axis, index in enumerate(coordinates) if LANE in index.names]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from ...compiler.graph import Value, apply, cast, clip, where
+from ...compiler.graph import Value, apply, cast, clip, maximum, where
 from ..registry import operator
 
 
 @operator()
 def relu(x: Value) -> Value:
-    return where(x < 0, 0, x)
+    return maximum(x, 0)
 
 
 @operator()

@@ -119,8 +119,8 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 @operator()
 def clip(x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
-    x = x if min is None else graph.where(x < min, min, x)
-    return x if max is None else graph.where(x > max, max, x)
+    x = x if min is None else graph.maximum(x, min)
+    return x if max is None else graph.minimum(x, max)
 
 
 @operator()

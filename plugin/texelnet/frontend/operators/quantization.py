@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...compiler.graph import Constant, Value, apply, cast, clip
+from ...compiler import graph
+from ...compiler.graph import Constant, Value, apply, cast
 from ...compiler.matrix import matmul
 from ...compiler.movement import per_axis, remap, reshape
 from ..network import dtype_of
@@ -38,7 +39,7 @@ def quantize_linear(
     steps = apply("round", cast(apply("copy", ratio) if working == np.float16 else ratio, np.float32))
     if zero_point:
         steps += cast(_spread(zero_point, x, axis, block_size), np.float32)
-    return cast(clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+    return graph.saturate(steps, dtype)
 
 
 @operator()

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...compiler.graph import Parameter, Value, cast, clip, full, where
+from ...compiler.graph import Checkpoint, Uniform, Value, cast, clip, full, where
 from ...compiler.matrix import matmul
 from ...compiler.movement import move_axis, pick, reshape, split, stack, take, transpose
 from ..registry import OPERATORS, Indices, operator
@@ -72,7 +72,8 @@ def _recur(
         states = [pick(state, layout, number) if state else full((batch, hidden), 0, x.dtype) for state in initial]
         history = {}
         for time in range(steps)[:: -1 if direction == "reverse" or number else 1]:
-            now = Parameter(time, np.int32)  # so that all steps share their shaders
+            # With the time as a uniform and the states stored, all steps share their shaders and weights.
+            now = cast(pick(Uniform(("step", time), [time] * 4), 0, 0), np.int32)
             new = cell(side, take(driven, 0, now), states)
             history[time] = new[0]
             if lengths:
@@ -109,7 +110,7 @@ def rnn(
     layout: Literal[0, 1] = 0,
 ) -> tuple[Value, ...]:
     def cell(side: _Side, driven: Value, states: list[Value]) -> list[Value]:
-        return [side.activations[0](driven + matmul(states[0], side.recurrence) + side.bias)]
+        return [Checkpoint(side.activations[0](driven + matmul(states[0], side.recurrence) + side.bias))]
 
     functions = _activations(activations or _defaults("Tanh", direction), activation_alpha, activation_beta, clip)
     inputs = x, weights, recurrence, biases, sequence_lens
@@ -143,7 +144,7 @@ def gru(
             n_h = reset * n_h
         else:
             n_h = matmul(reset * h, split(side.recurrence, 1, thirds)[2]) + split(side.bias, 0, thirds)[2]
-        return [(1 - update) * g(n + n_h) + update * h]
+        return [Checkpoint((1 - update) * g(n + n_h) + update * h)]
 
     functions = _activations(
         activations or _defaults("Sigmoid Tanh", direction), activation_alpha, activation_beta, clip
@@ -185,8 +186,8 @@ def lstm(
             return f(gates[number] + split(pick(peepholes, 0, side.number), 0, [h.shape[1]] * 3)[number] * c)
 
         admit = gate(0, c)
-        c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(gates[3])
-        return [gate(1, c) * unclipped[3 * side.number + 2](c), c]
+        c = Checkpoint((1 - admit if input_forget else gate(2, c)) * c + admit * g(gates[3]))
+        return [Checkpoint(gate(1, c) * unclipped[3 * side.number + 2](c)), c]
 
     functions = _activations(names, activation_alpha, activation_beta, clip)
     inputs = x, weights, recurrence, biases, sequence_lens

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...compiler.graph import Constant, Value, apply, cast, where
+from ...compiler.graph import Constant, Value, cast, saturate, where
 from ...compiler.movement import per_axis, remap, reshape, take
 from ...compiler.reduction import total
 from ...compiler.tiling import Array
@@ -162,4 +162,4 @@ def _interpolate(
         spread = Constant(weights.reshape(*weights.shape, *(1,) * (x.rank - axis - 1)))
         summed = total(spread * take(source, axis, Constant(taps)), [axis + 1], precise=False)
         result = reshape(summed, (*x.shape[:axis], len(places), *x.shape[axis + 1 :]))
-    return result if x.dtype.kind == "f" else cast(apply("round", result), x.dtype)
+    return result if x.dtype.kind == "f" else saturate(result, x.dtype)
