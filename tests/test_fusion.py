@@ -143,11 +143,11 @@ def test_barriers_stand_exactly_at_hazards(ctx):
     assert plan_of(worker).barriers == [False, False, True]
 
 
-def test_large_constants_and_variances_stay_32_bit_in_fp16(ctx):
+def test_large_constants_exponentials_and_variances_stay_32_bit_in_fp16(ctx):
     g = Graph()
     x = g.Conv(g.input(g.normal(1, 8, 9, 9) * 700), g.weights(4, 8, 1, 1))
     deviation = g.Sub(x, g.ReduceMean(x, [2, 3]))
-    g.check(g.ReduceMean(g.Mul(deviation, deviation), [2, 3]), g.Add(x, -1e8), precision="fp16")
+    g.check(g.ReduceMean(g.Mul(deviation, deviation), [2, 3]), g.Add(x, -1e8), g.Exp(g.Mul(x, 0.01)), precision="fp16")
 
 
 def test_nested_reshapes_do_not_blow_up_an_address(ctx):

@@ -10,7 +10,7 @@ from .graph import Constant, Gather, Input, Map, Pointwise, Result, Value, View
 from .index import axes_of
 from .tiling import Storage, default_axis
 
-_WIDE = ("i4", "i8", "u4", "u8")
+_SQUASHING = ("log", "log1p", "sigmoid", "tanh", "erf", "sin", "cos", "atan")
 _MOST_FOLLOWED = 256
 _HALF_MAX = float(np.finfo(np.float16).max)
 
@@ -64,30 +64,47 @@ def _through(user: Value, operand: Value, axis: int) -> int | None:
 
 
 def precise_values(values: list[Value]) -> set[Value]:
-    """Of values in the graph's order, those that 16 bits would spoil.
+    """Of values in the graph's order, those that 16 bits would spoil."""
+    return _statistics(values) | _unbounded(values) | _addresses(values)
 
-    They are statistics, whatever is computed from statistics alone or at their size, whatever
-    holds a constant beyond the range of a half, and floats that come from or go to wide integers.
-    """
-    statistics: dict[Value, int] = {}  # the size of the largest statistic that a value comes from
-    huge: set[Value] = set()
+
+def _statistics(values: list[Value]) -> set[Value]:
+    """Statistics, and whatever is computed from them at their own size."""
+    largest: dict[Value, int] = {}  # the size of the largest statistic that a value comes from
     for value in values:
         if isinstance(value, Result):
-            statistics[value] = value.size if value.operation.precise else 0
-        elif isinstance(value, Constant):
-            if value.dtype.kind == "f" and not fits_half(value):
-                huge.add(value)
+            largest[value] = value.size if value.operation.precise else 0
         elif isinstance(value, Pointwise):
-            statistics[value] = max(statistics.get(operand, 0) for operand in value.operands)
-            counted = isinstance(value, Map) and value.function == "copy" and value.operands[0].dtype.str[1:] in _WIDE
-            if counted or not huge.isdisjoint(value.operands):
-                huge.add(value)
-    addressing: set[Value] = set()
+            largest[value] = max(largest.get(operand, 0) for operand in value.operands)
+    return {value for value, size in largest.items() if size >= value.size}
+
+
+def _unbounded(values: list[Value]) -> set[Value]:
+    """Whatever may pass a half's range: from a huge constant, an exponential or a wide integer on."""
+    found: set[Value] = set()
+    for value in values:
+        function = value.function if isinstance(value, Map) else None
+        if isinstance(value, Constant):
+            starts = value.dtype.kind == "f" and not fits_half(value)
+        else:
+            starts = function == "exp" or (function == "copy" and _is_wide_integer(value.operands[0]))
+        carries = isinstance(value, Pointwise) and value.dtype.kind == "f" and function not in _SQUASHING
+        if starts or (carries and not found.isdisjoint(value.operands)):
+            found.add(value)
+    return found
+
+
+def _addresses(values: list[Value]) -> set[Value]:
+    """Floats on their way to becoming indices."""
+    found: set[Value] = set()
     for value in reversed(values):
-        cast_to_index = isinstance(value, Map) and value.dtype.kind == "i" and value.dtype.itemsize >= 4
-        if cast_to_index or (value in addressing and isinstance(value, Pointwise)):
-            addressing.update(operand for operand in value.operands if operand.dtype.kind == "f")
-    return huge.union(addressing).union(value for value, size in statistics.items() if size >= value.size)
+        if (isinstance(value, Map) and _is_wide_integer(value)) or (value in found and isinstance(value, Pointwise)):
+            found.update(operand for operand in value.operands if operand.dtype.kind == "f")
+    return found
+
+
+def _is_wide_integer(value: Value) -> bool:
+    return value.dtype.kind in "iu" and value.dtype.itemsize >= 4
 
 
 def fits_half(constant: Constant) -> bool:
