@@ -197,3 +197,8 @@ def test_a_loaded_model_saves_with_its_ranges(ctx, tmp_path):
     g, proto = tiny_style()
     assert_agrees(oracle(saved(tn.load(proto, output_range=(0, 2)), tmp_path), g.feeds), oracle(proto, g.feeds), 0)
     assert tn.load(tmp_path / "model.onnx").output_range == (0, 2)
+
+
+def test_attributes_that_differ_only_in_dtype_are_different_calls(ctx):
+    for dtype in np.int32, np.int64:
+        assert ops.constant_of_shape([2], value=np.ones(1, dtype)).numpy().dtype == dtype

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cache
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -95,7 +95,7 @@ def call(kind: str, operands: Sequence[Any], attributes: Mapping[str, Any], coun
     arguments = symbols(operands, _declared_dtypes(operator.function) if operator else ())
     present = [one for one in arguments if one is not None]
     count = count or (operator.usual_outputs if operator else None)
-    key = (kind, count, repr({name: np.asarray(value).tolist() for name, value in plain.items()}))
+    key = (kind, count, *((name, _frozen(value)) for name, value in plain.items()))
 
     def build(inputs: Sequence[Value | None], hook: Hook | None) -> Sequence[Item]:
         return Walk(Network([], {}, {}, {}), {}, hook).build(node(count or 1), list(inputs))[:count]
@@ -148,6 +148,11 @@ def _declared_dtypes(function: Callable[..., Any]) -> list[Any]:
     hints = get_type_hints(function, include_extras=True)
     options = [[hints.get(name), *get_args(hints.get(name))] for name in inspect.signature(function).parameters]
     return [next((get_args(one)[1] for one in row if get_origin(one) is Annotated), None) for row in options]
+
+
+def _frozen(attribute: Any) -> Hashable:
+    array = np.asarray(attribute)
+    return array.shape, array.dtype, array.tobytes()
 
 
 def _plain(value: Any) -> Any:

@@ -84,23 +84,23 @@ class Tail:
                 return results
         growing = HEAVY.get(node.kind, {})
         names = [f"input{number}" if argument else "" for number, argument in enumerate(arguments)]
-        constants, inputs, small = {}, {}, []
+        constants, inputs = {}, {}
         for number, (name, argument) in enumerate(zip(names, arguments, strict=True)):
+            if not name:
+                continue
+            fixed = id(argument) == id(self.lowered.values.get(node.inputs[number]))  # the same in every run
             if number in growing:
                 inputs[name] = _padded(argument.array, growing[number], node.kind == "NonMaxSuppression")
-            elif argument and id(argument) == id(self.lowered.values.get(node.inputs[number])):
+            elif fixed or (argument.dtype.kind != "f" and argument.size <= MOST_DECIDING):
                 constants[name] = argument.array
-            elif argument and argument.dtype.kind != "f" and argument.size <= MOST_DECIDING:
-                constants[name] = argument.array
-                small.append(argument.array.tobytes())
-            elif argument:
+            else:
                 inputs[name] = argument.array
         outputs = {f"output{number}": Spec(None, np.dtype(np.float32)) for number in range(len(node.outputs))}
         alone = replace(node, inputs=tuple(names), outputs=tuple(outputs))
         network = Network(
             [alone], constants, {name: Spec(None, array.dtype) for name, array in inputs.items()}, outputs
         )
-        key = (node, tuple(small), tuple(id(array) for array in constants.values() if array.size > MOST_DECIDING))
+        key = node, *(id(one) if one.size > MOST_DECIDING else one.tobytes() for one in constants.values())
         arrays = self.run_on_gpu(key, network, inputs)
         if growing and node.kind != "NonMaxSuppression":
             arrays = [array[: arguments[min(growing)].shape[0]] for array in arrays]
