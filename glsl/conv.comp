@@ -148,7 +148,8 @@ void main() {
                 % if PHASES_X * PHASES_Y == 1
                 tapped[{{r}}] = row{{r * STRIDE_Y + tap_y * DILATION_Y}};
                 % else
-                tapped[{{r}}] = row{{r + tap_y}} - anchors[{{r}}] * real4(float(window + ivec2(tap_x, {{tap_y}}) != anchor));
+                tapped[{{r}}] = row{{r + tap_y}}
+                    - anchors[{{r}}] * real4(float(window + ivec2(tap_x, {{tap_y}}) != anchor));
                 % endif
                 % endfor
                 % for lane, o in cross("xyzw"[:LANES], range(SLICES))
@@ -166,7 +167,8 @@ void main() {
     }
 
     ivec2 pixel = (tile + within) * ivec2(PHASES_X, PHASES_Y) + phase;
-    int rows = pixel.x < OUTPUT_WIDTH ? min(quotient(max(OUTPUT_HEIGHT - pixel.y, 0) + PHASES_Y - 1, PHASES_Y), ROWS) : 0;
+    int rows_left = quotient(max(OUTPUT_HEIGHT - pixel.y, 0) + PHASES_Y - 1, PHASES_Y);
+    int rows = pixel.x < OUTPUT_WIDTH ? min(rows_left, ROWS) : 0;
     % for o in range(SLICES)
     {
         bool wanted = unit * SLICES + {{o}} < OUTPUT_SLICES;

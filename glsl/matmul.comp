@@ -32,11 +32,14 @@ void main() {
         // Fetching all before writing any lets the latencies overlap. A tile may hang over the edge.
         % for start in range(0, tile_rows * DEPTH, threads)
         ivec2 at_left{{start}} = ivec2(quotient({{start}} + thread, DEPTH), remainder({{start}} + thread, DEPTH));
-        VALUE left{{start}} = load_left(matrix, min(first_row + at_left{{start}}.x, HEIGHT - 1), depth + at_left{{start}}.y);
+        VALUE left{{start}} = load_left(
+            matrix, min(first_row + at_left{{start}}.x, HEIGHT - 1), depth + at_left{{start}}.y);
         % endfor
         % for start in range(0, tile_slices * DEPTH * 4, threads)
-        ivec2 at_right{{start}} = ivec2(quotient({{start}} + thread, {{tile_slices}}), remainder({{start}} + thread, {{tile_slices}}));
-        VALUE right{{start}} = load_right(matrix, 4 * depth + at_right{{start}}.x, min(first_slice + at_right{{start}}.y, WIDTH_SLICES - 1));
+        ivec2 at_right{{start}} = ivec2(
+            quotient({{start}} + thread, {{tile_slices}}), remainder({{start}} + thread, {{tile_slices}}));
+        VALUE right{{start}} = load_right(
+            matrix, 4 * depth + at_right{{start}}.x, min(first_slice + at_right{{start}}.y, WIDTH_SLICES - 1));
         % endfor
         SYNCHRONIZE();
         % for start in range(0, tile_rows * DEPTH, threads)

@@ -21,8 +21,10 @@ void main() {
     int low = max(rank - RUN, 0), high = min(rank, RUN);
     while (low < high) {
         int middle = (low + high) >> 1;
-        if (precedes(row, item_of(row, 2 * pair, middle), item_of(row, 2 * pair + 1, rank - 1 - middle))) low = middle + 1;
-        else high = middle;
+        if (precedes(row, item_of(row, 2 * pair, middle), item_of(row, 2 * pair + 1, rank - 1 - middle)))
+            low = middle + 1;
+        else
+            high = middle;
     }
     ivec2 a = item_of(row, 2 * pair, low), b = item_of(row, 2 * pair + 1, rank - low);
     store(row, pair * KEPT + rank, ivec4(precedes(row, a, b) ? a.x : b.x));

@@ -40,7 +40,8 @@ void main() {
             vec4 box = load_box(row, best);
             for (int rank = next + thread; rank < count; rank += THREADS) {
                 uint bit = 1u << (rank & 31);
-                if ((alive[rank >> 5] & bit) != 0u && overlaps(box, load_box(row, rank))) atomicAnd(alive[rank >> 5], ~bit);
+                if ((alive[rank >> 5] & bit) != 0u && overlaps(box, load_box(row, rank)))
+                    atomicAnd(alive[rank >> 5], ~bit);
             }
         }
     }

@@ -5,7 +5,7 @@ from PIL import Image
 import texelnet as tn
 from support import Graph, oracle, photo, pixels, tiny_style
 
-SRGB8, SRGB8_ALPHA8, RGB10_A2 = 0x8C41, 0x8C43, 0x8059
+SRGB8_ALPHA8, RGB10_A2 = 0x8C43, 0x8059
 CARD = np.random.default_rng(0).permuted(np.tile(np.arange(256, dtype=np.uint8), (4, 1)), axis=1).T.reshape(8, 32, 4)
 
 

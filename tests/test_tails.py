@@ -100,3 +100,12 @@ def test_a_few_or_all_of_many(ctx, threshold):
     x = g.noise(300, 400)
     mask = g.Greater(x, threshold)
     g.check(g.NonZero(mask), g.Compress(x, g.Reshape(mask, [-1])))
+
+
+def test_a_download_of_a_counted_result_outlives_the_next_run(ctx):
+    g = Graph()
+    worker = tn.Worker(tn.load(g.model(g.NonZero(g.noise(4)))))
+    worker.execute(np.float32([0, 1, 0, 1]))
+    download = worker.peek_output().download_async()
+    worker.run(np.ones(4, np.float32))
+    assert download.done() and download.result().tolist() == [[1, 3]]

@@ -200,3 +200,22 @@ for number in range(4):
     ctx.release()
 """
     assert python("-c", script).stdout.split() == ["0.0", "1.0", "2.0", "3.0"]
+
+
+@pytest.mark.parametrize("width", [3, 40_000])
+def test_downloads_in_flight_outlive_later_runs_and_reuse_their_buffers(ctx, made, monkeypatch, width):
+    g = Graph()
+    worker = tn.Worker(tn.load(g.model(g.Neg(g.noise(2, width)))))
+    monkeypatch.setattr(Device, "read", lambda *_: pytest.fail("a download waited for the GPU"))
+    for _ in range(2):
+        made.clear()
+        downloads = []
+        for frame in range(3):
+            worker.execute(g.feeds["x0"] + frame)
+            downloads.append(worker.peek_output().download_async())
+        worker.wait()
+        for frame, download in enumerate(downloads):
+            assert download.done()
+            np.testing.assert_array_equal(download.result(), -(g.feeds["x0"] + frame), strict=True)
+            assert download.result() is download.result()
+    assert not made

@@ -20,9 +20,10 @@ from .expression import Expression, parameter
 from .frontend.network import Spec
 from .gl.context import Context, attach
 from .gl.device import Device
+from .gl.readback import Fence
 from .gl.surfaces import Framebuffer, Texture
 from .symbols import Symbol
-from .transfer import Held, present, storage_for
+from .transfer import Download, Held, present, storage_for
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -132,6 +133,14 @@ class Tensor(Arithmetic):
         """A copy. Waits for the GPU."""
         content = self._computed()
         return content.numpy().copy() if isinstance(content, Later) else content.numpy()
+
+    def download_async(self) -> Download:
+        """Start copying the contents, as they are now, to the host. Later runs and uploads do not change the copy."""
+        if isinstance(content := self._computed(), Held):
+            return content.download()
+        with self._gpu as gpu:
+            snapshot = self.copy()
+            return Download(Fence(gpu), snapshot.numpy)
 
     def copy(self) -> Tensor:
         """A tensor of its own with the same contents, made on the GPU."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from .errors import InputError
 from .expression import Expression, split, stored
 from .gl.device import Device
 from .gl.device import Texture as OwnedTexture
+from .gl.readback import Fence, Readback
 from .gl.replay import Replay
 from .gl.surfaces import Framebuffer, Surface, Texture
 from .plan import compile_plan
@@ -34,6 +36,23 @@ def evaluate(gpu: Device, expression: Expression, storage: Storage, texture: Tex
         return Replay(gpu, compile_plan(recipe.build(), gpu.target(), storage))
 
     gpu.plans.obtain((recipe, storage), compile_).run({**bindings, 0: texture})
+
+
+class Download:
+    """A tensor's contents on their way to the host."""
+
+    def __init__(self, fence: Fence, fetch: Callable[[], Array]) -> None:
+        self._fence = fence
+        self._result: Array | Callable[[], Array] = fetch
+
+    def done(self) -> bool:
+        """Never waits. Once true, neither does `result`."""
+        return not callable(self._result) or self._fence.passed()
+
+    def result(self) -> Array:
+        if callable(self._result):
+            self._result = self._result()
+        return self._result
 
 
 @dataclass(frozen=True)
@@ -79,13 +98,26 @@ class Held:
             return self.fill(line.expression().then(reshape, shape=array.shape))
 
     def numpy(self) -> Array:
-        shape = self.storage.tiling.shape
         with self.gpu as gpu:
-            if (size := math.prod(shape)) < _LARGE:
-                return self.storage.tiling.unpack(gpu.read(self.texture.object, self.storage.lane), self.dtype)
-            line = self._line().fill(self.expression().then(reshape, shape=(size,)))
-            lanes = gpu.read(line.texture.object, line.storage.lane).ravel()
-            return lanes[:size].astype(self.dtype, copy=False).reshape(shape)
+            source = self._readable()
+            return self._array(gpu.read(source.texture.object, source.storage.lane))
+
+    def download(self) -> Download:
+        with self.gpu as gpu:
+            source = self._readable()
+            readback = Readback(gpu, source.texture, source.storage.lane)
+        return Download(readback.fence, lambda: self._array(readback.take()))
+
+    def _readable(self) -> Held:
+        size = math.prod(self.storage.tiling.shape)
+        return self if size < _LARGE else self._line().fill(self.expression().then(reshape, shape=(size,)))
+
+    def _array(self, texels: Array) -> Array:
+        """From the texels of `_readable`."""
+        shape = self.storage.tiling.shape
+        if (size := math.prod(shape)) < _LARGE:
+            return self.storage.tiling.unpack(texels, self.dtype)
+        return texels.ravel()[:size].astype(self.dtype, copy=False).reshape(shape)
 
     def prefix(self, axis: int, count: int) -> Array:
         """The first positions along an axis, without reading the rest, and with one shader for all counts."""

@@ -10,9 +10,6 @@ SHARED_BYTES = 32 * 1024
 GROUPS_PER_AXIS = 65_535
 BUFFER_BYTES = 1 << 24
 
-# Mesa 22 silently ends an invocation after 65,535 loop iterations, all loops counted together.
-LOOP_ITERATIONS = 60_000
-
 
 @dataclass(frozen=True)
 class Target:

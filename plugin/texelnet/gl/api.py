@@ -45,6 +45,7 @@ SAMPLER_BINDING = 0x8919
 SCISSOR_TEST = 0x0C11
 SHADER_STORAGE_BUFFER, SHADER_STORAGE_BINDING = 0x90D2, 0x90D3
 SHADER_STORAGE_START, SHADER_STORAGE_SIZE = 0x90D4, 0x90D5
+SYNC_GPU_COMMANDS_COMPLETE, TIMEOUT_EXPIRED = 0x9117, 0x911B
 TEXTURE0, TEXTURE_2D, TEXTURE_BINDING_2D = 0x84C0, 0x0DE1, 0x8069
 TEXTURE_CUBE_MAP_SEAMLESS = 0x884F
 TEXTURE_INTERNAL_FORMAT, TEXTURE_WIDTH = 0x1003, 0x1000
@@ -63,12 +64,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "BlendFuncSeparatei": (None, *[c_uint] * 5),
     "BlitFramebuffer": (None, *[c_int] * 8, c_uint, c_uint),
     "CheckFramebufferStatus": (c_uint, c_uint),
+    "ClientWaitSync": (c_uint, c_void_p, c_uint, c_int64),
     "CopyImageSubData": (None, *[c_uint, c_uint, *[c_int] * 4] * 2, *[c_int] * 3),
     "DeleteQueries": (None, c_int, c_void_p),
+    "DeleteSync": (None, c_void_p),
     "Disable": (None, c_uint),
     "Disablei": (None, c_uint, c_uint),
     "Enable": (None, c_uint),
     "Enablei": (None, c_uint, c_uint),
+    "FenceSync": (c_void_p, c_uint, c_uint),
     "Flush": (None,),
     "FramebufferRenderbuffer": (None, *[c_uint] * 4),
     "FramebufferTexture": (None, c_uint, c_uint, c_uint, c_int),

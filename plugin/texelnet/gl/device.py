@@ -28,7 +28,7 @@ class Owned(Generic[Object]):
 
     def __init__(self, device: Device, made: Object) -> None:
         self.object: Object = made
-        weakref.finalize(self, device.garbage.append, made).atexit = False
+        weakref.finalize(self, device.garbage.append, made.release).atexit = False
 
 
 Texture = Owned[moderngl.Texture]
@@ -40,11 +40,12 @@ class Device:
     def __init__(self, ctx: moderngl.Context, gl: Api, binding: native.Binding, handle: int, serial: int) -> None:
         self.ctx, self.gl = ctx, gl
         self.guard = Guard(gl)
-        self.garbage: deque[Any] = deque()
+        self.garbage: deque[Callable[[], None]] = deque()  # what deletes each dropped object
         self.name: str = gl.GetString(api.RENDERER).decode()
         self.max_texture_size = gl.get(api.MAX_TEXTURE_SIZE)
         self.plans: Recent[Any] = Recent(64)  # of conversions and operators, which have no worker to hold them
         self.scratch: Recent[Texture] = Recent(8)
+        self.spare_buffers: list[Owned[moderngl.Buffer]] = []
         self.framebuffers = [gl.ask(gl.GenFramebuffers, 1) for _ in ("scratch", "target")]
         self._binding, self._handle, self._serial = binding, handle, serial
         self._depth = 0
@@ -76,7 +77,7 @@ class Device:
         if not self._depth:
             self.guard.restore()
             while self.garbage:
-                self.garbage.popleft().release()
+                self.garbage.popleft()()
 
     def collect(self) -> None:
         """Delete dropped objects now, if their context is at hand."""
@@ -118,7 +119,7 @@ class Device:
 
     def texture(self, size: tuple[int, ...], lane: DType | str, texels: Array | None = None) -> Texture:
         """`lane` may also be moderngl's name for a type, such as "f1"."""
-        self._before_transfer()
+        self.before_transfer()
         dtype = lane if isinstance(lane, str) else f"{lane.kind}{lane.itemsize}"
         made = Owned(self, self.ctx.texture((size[0], size[1]), 4, texels, dtype=dtype))
         if self.texture_parameter(made.object, api.TEXTURE_WIDTH) != size[0]:
@@ -132,7 +133,7 @@ class Device:
 
     def write(self, texture: moderngl.Texture, lanes: Array) -> None:
         """Fill a texture row by row. The last row may be short."""
-        self._before_transfer()
+        self.before_transfer()
         lanes, width = lanes.ravel(), texture.width
         rows, rest = divmod(lanes.size, width * 4)
         if rows:
@@ -141,7 +142,7 @@ class Device:
             texture.write(np.pad(lanes[-rest:], (0, width * 4 - rest)), (0, rows, width, 1))
 
     def read(self, texture: moderngl.Texture, lane: DType) -> Array:
-        self._before_transfer()
+        self.before_transfer()
         texels = np.empty((*texture.size[::-1], 4), lane)
         texture.read_into(texels)
         return texels
@@ -154,6 +155,6 @@ class Device:
         self.gl.CopyImageSubData(*corners[0], *corners[1], *size, 1)
         return self.read(small, lane).ravel()[:count]
 
-    def _before_transfer(self) -> None:
+    def before_transfer(self) -> None:
         self.guard.texture_unit(self.ctx.default_texture_unit)  # moderngl's scratch
         self.guard.pixel_transfer()

@@ -76,17 +76,10 @@ def einsum(*operands: Value, equation: str) -> Value:
     wanted = [*before, *(dots if ellipsis else []), *after]
     if not arrow:
         wanted = dots + sorted(label for label, count in counts.items() if count == 1 and label not in dots)
-    sizes = {
-        label: np.broadcast_shapes(
-            *(
-                n
-                for term, x in zip(terms, operands, strict=True)
-                for one, n in zip(term, x.shape, strict=True)
-                if one == label
-            )
-        )[0]
-        for label in counts
-    }
+    sizes: dict[str, int] = {}
+    for term, x in zip(terms, operands, strict=True):
+        for label, size in zip(term, x.shape, strict=True):
+            [sizes[label]] = np.broadcast_shapes(sizes.get(label, 1), size)
     x, labels = operands[0], terms[0]
     for number in range(1, len(operands)):
         later = {*wanted, *(label for term in terms[number + 1 :] for label in term)}
