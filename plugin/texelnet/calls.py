@@ -15,7 +15,7 @@ from .compiler.graph import Constant, Value, placeholder
 from .compiler.tiling import Array
 from .errors import InputError, ModelError
 from .frontend.lowering import MOST_DECIDING, Hook, Walk, find, objection
-from .frontend.network import NEWEST_OPSET, Network, Node, Spec, code_of
+from .frontend.network import NEWEST_OPSET, UNKNOWN, Network, Node, code_of
 from .frontend.registry import OPERATORS, Counted, Item, NotConstant
 from .recent import Recent
 from .symbols import Call, Symbol, signature
@@ -98,7 +98,7 @@ def call(kind: str, operands: Sequence[Any], attributes: Mapping[str, Any], coun
     key = (kind, count, *((name, _frozen(value)) for name, value in plain.items()))
 
     def build(inputs: Sequence[Value | None], hook: Hook | None) -> Sequence[Item]:
-        return Walk(Network([], {}, {}, {}), {}, hook).build(node(count or 1), list(inputs))[:count]
+        return Walk({}, hook).build(node(count or 1), list(inputs))[:count]
 
     def infer() -> list[tuple[Value, ...]]:
         try:
@@ -109,8 +109,8 @@ def call(kind: str, operands: Sequence[Any], attributes: Mapping[str, Any], coun
     results = infer() if tracing.get() else _stand_ins.obtain((key, *map(signature, arguments)), infer)
 
     def network(opset: int | None) -> Network:
-        made, unknown = node(len(results), opset), Spec(None, np.dtype(np.float32))
-        return Network([made], {}, dict.fromkeys(filter(None, names), unknown), dict.fromkeys(made.outputs, unknown))
+        made = node(len(results), opset)
+        return Network([made], {}, dict.fromkeys(filter(None, names), UNKNOWN), dict.fromkeys(made.outputs, UNKNOWN))
 
     noted = Call(present, network, (key, names))
     return [Operand(result, noted, index) for index, result in enumerate(results)]

@@ -93,7 +93,7 @@ class Model:
 
         def build(values: Sequence[Value], hook: Hook | None) -> list[Any]:
             inputs = _folded(dict(zip(self.inputs, values, strict=True)))
-            return Walk(Network([], {}, {}, {}), {}, hook).run(network, list(inputs.values()))
+            return Walk({}, hook).run(network, list(inputs.values()))
 
         def written(opset: int | None) -> Network:
             from .frontend.writer import upgraded

@@ -11,7 +11,7 @@ import numpy as np
 from .compiler.graph import Constant, Value
 from .compiler.tiling import DType
 from .errors import InputError
-from .frontend.network import NEWEST_OPSET, Network, Node, Spec
+from .frontend.network import NEWEST_OPSET, UNKNOWN, Network, Node, Spec
 
 
 @dataclass(eq=False)
@@ -34,7 +34,7 @@ class Symbol:
     @property
     def spec(self) -> Spec:
         if not self.stand_ins:
-            return Spec(None, np.dtype(np.float32))
+            return UNKNOWN
         first, last = self.stand_ins[0], self.stand_ins[-1]
         return Spec(tuple(a if a == b else None for a, b in zip(first.shape, last.shape, strict=True)), first.dtype)
 

@@ -17,7 +17,7 @@ from .compiler.graph import Constant, Value
 from .compiler.tiling import Array
 from .errors import DeviceError
 from .frontend.lowering import MOST_DECIDING, Arguments, Lowered, Walk
-from .frontend.network import Network, Node, Spec
+from .frontend.network import UNKNOWN, Network, Node, Spec
 from .frontend.registry import Counted, Item, counted
 from .transfer import Held
 
@@ -55,7 +55,7 @@ class Tail:
     def arrays(self) -> dict[str, Array]:
         read = {*self.outputs, *(name for node in self.lowered.tail for name in node.reads)}
         inputs = {name: self._fetch(item) for name, item in self.lowered.values.items() if name in read}
-        walk = Walk(Network([], {}, {}, {}), inputs, self._build)
+        walk = Walk(inputs, self._build)
         for node in self.lowered.tail:
             walk.step(node)
         return {
@@ -95,7 +95,7 @@ class Tail:
                 constants[name] = argument.array
             else:
                 inputs[name] = argument.array
-        outputs = {f"output{number}": Spec(None, np.dtype(np.float32)) for number in range(len(node.outputs))}
+        outputs = {f"output{number}": UNKNOWN for number in range(len(node.outputs))}
         alone = replace(node, inputs=tuple(names), outputs=tuple(outputs))
         network = Network(
             [alone], constants, {name: Spec(None, array.dtype) for name, array in inputs.items()}, outputs

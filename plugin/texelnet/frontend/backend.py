@@ -12,8 +12,7 @@ from ..compiler.tiling import Array
 from .network import NEWEST_OPSET, Spec
 from .writer import type_proto
 
-__all__ = ["Backend", "BackendRep", "ModelProto", "NodeProto", "model_of", "namedtupledict"]
-ModelProto, NodeProto = onnx.ModelProto, onnx.NodeProto
+__all__ = ["Backend", "BackendRep", "model_of", "namedtupledict"]
 
 
 def model_of(node: onnx.NodeProto, inputs: Sequence[Array], opset: int | None) -> onnx.ModelProto:

@@ -59,7 +59,7 @@ class Lowered:
 
 
 def lower(network: Network, inputs: Mapping[str, Item], hook: Hook | None = None) -> Lowered:
-    walk = Walk(network, inputs, hook)
+    walk = Walk(_given(network, inputs), hook)
     tail: list[Node] = []
     for node in network.nodes:
         if any(isinstance(walk.values.get(name), Counted | None) for name in node.reads):
@@ -78,11 +78,8 @@ def lower(network: Network, inputs: Mapping[str, Item], hook: Hook | None = None
 class Walk:
     """The values so far. It is also the `Context` of the node that is being built."""
 
-    def __init__(
-        self, network: Network, inputs: Mapping[str, Item], hook: Hook | None = None, outer: Walk | None = None
-    ) -> None:
-        constants = {name: Constant(array) for name, array in network.constants.items()}
-        self.values: ChainMap[str, Item] = (outer.values if outer else ChainMap()).new_child({**constants, **inputs})
+    def __init__(self, given: dict[str, Item], hook: Hook | None = None, outer: Walk | None = None) -> None:
+        self.values: ChainMap[str, Item] = (outer.values if outer else ChainMap()).new_child(given)
         self._hook = hook
         self._streams: Iterator[int] = outer._streams if outer else itertools.count()
         self.node: Node
@@ -113,7 +110,7 @@ class Walk:
         return results if isinstance(results, tuple) else [results]
 
     def run(self, network: Network, inputs: Sequence[Any]) -> list[Any]:
-        inner = Walk(network, dict(zip(network.inputs, inputs, strict=True)), self._hook, self)
+        inner = Walk(_given(network, dict(zip(network.inputs, inputs, strict=True))), self._hook, self)
         for node in network.nodes:
             inner.step(node)
             for name in filter(None, node.outputs):
@@ -131,6 +128,10 @@ class Walk:
         check_supported(body)
         results = iter(self.run(body, list(filter(None, arguments))))
         return [next(results) if name else None for name in node.outputs]
+
+
+def _given(network: Network, inputs: Mapping[str, Item]) -> dict[str, Item]:
+    return {**{name: Constant(array) for name, array in network.constants.items()}, **inputs}
 
 
 def _deciding(unknown: Value, inputs: Mapping[str, Item]) -> set[str]:

@@ -64,6 +64,9 @@ class Spec:
         return len(shape) == len(self.shape) and all(a == b for a, b in pairs if isinstance(a, int))
 
 
+UNKNOWN = Spec(None, np.dtype(np.float32))  # the dtype is only a guess
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     kind: str
