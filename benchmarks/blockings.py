@@ -22,6 +22,7 @@ import numpy as np
 import texelnet as tn
 from texelnet.compiler.graph import placeholder
 from texelnet.compiler.target import Target
+from texelnet.engine import objects
 from texelnet.kernels import conv_blocking
 from texelnet.kernels.conv_blocking import Problem
 from texelnet.plan import compile_plan
@@ -96,21 +97,25 @@ def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> l
         return []
     ranked = sorted(conv_blocking.candidates(problem), key=lambda one: conv_blocking.cost(problem, one))
     blockings = ranked[:best] + random.sample(ranked[best:200], min(others, len(ranked[best:200])))
-    with tn.Worker(model, precision=precision) as worker, worker._gpu:
+    with tn.Worker(model, precision=precision) as worker, worker._open():
+        runner: Any = worker._runner
         worker.set_input("input", _input(layer, precision))
-        plans = []
+        plans, (feeds, _) = [], runner.feeds(worker._inputs)
         for blocking in blockings:
-            worker._engine.plans.clear()
+            runner.engine.plans.clear()
+            model.compiled.clear()
             with mock.patch.object(conv_blocking, "choose", return_value=blocking):
-                plans.append(worker._engine.compile(worker._feeds(worker._inputs)))
+                loaded = runner.engine.obtain(feeds)
+            bindings = runner.engine.bind(feeds) | loaded.replay.bound | objects(loaded.outputs(0))
+            plans.append((loaded, bindings, loaded.textures()))
         names = [dispatch.name[:4] for dispatch in plans[0][0].replay.plan.dispatches]
         with turn:
             warm = time.perf_counter() + 0.5  # a GPU that has idled runs at a fraction of its clock
             while time.perf_counter() < warm:
-                for compiled, bindings in plans:
+                for compiled, bindings, _ in plans:
                     compiled.replay.run(bindings)
                 worker.wait()
-            rounds = [[one.replay.time(bindings)[names.index("conv")] for one, bindings in plans] for _ in range(4)]
+            rounds = [[one.replay.time(bindings)[names.index("conv")] for one, bindings, _ in plans] for _ in range(4)]
     common = {"layer": layer, "precision": precision, "problem": dataclasses.asdict(problem)}
     pairs = zip(blockings, np.min(rounds, axis=0), strict=True)
     return [{**common, "blocking": dataclasses.astuple(one), "ms": seconds * 1e3} for one, seconds in pairs]

@@ -5,6 +5,8 @@ import moderngl
 import pytest
 
 from texelnet.gl.context import attach
+from texelnet.gl.device import Owned
+from texelnet.gl.programs import Program
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +21,20 @@ def ctx(_headless) -> moderngl.Context:
     _headless.clear_errors()
     yield _headless
     assert _headless.error == "GL_NO_ERROR"
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """Every texture, buffer and program that texelnet makes from here on; a program as its label."""
+    objects = []
+
+    def note(kind):
+        original = kind.__init__
+        monkeypatch.setattr(kind, "__init__", lambda *given: objects.append(given[-1]) or original(*given))
+
+    note(Owned)
+    note(Program)
+    return objects
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,11 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 
+import moderngl
 import numpy as np
 import onnx
 import onnxruntime
@@ -11,8 +14,12 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 import texelnet as tn
+from texelnet.gl.context import attach
+from texelnet.gl.staging import Readback
 
 ROOT = Path(__file__).parents[1]
+# Asymmetric, with every byte in every channel.
+CARD = np.random.default_rng(0).permuted(np.tile(np.arange(256, dtype=np.uint8), (4, 1)), axis=1).T.reshape(8, 32, 4)
 BOUNDS = {"fp32": 1e-4, "fp16": 3e-2}
 onnxruntime.set_default_logger_severity(4)
 
@@ -106,8 +113,37 @@ def assert_agrees(got, want, bound):
         assert not finite.any() or error(got[name][finite], wanted[finite]) <= bound, name
 
 
+@contextmanager
+def never_waiting():
+    """Fails at anything that would wait for the GPU."""
+    with ExitStack() as stack:
+        for owner, name in (Readback, "take"), (attach().gl, "Finish"), (moderngl.Context, "finish"):
+            stack.enter_context(mock.patch.object(owner, name, side_effect=AssertionError("waited for the GPU")))
+        yield
+
+
+def texture(ctx, array, **options):
+    """From an array with its top row first."""
+    return ctx.texture(array.shape[1::-1], array.shape[2], array[::-1].tobytes(), **options)
+
+
+def nchw(array):
+    return array.transpose(2, 0, 1)[None].astype(np.float32) / 255
+
+
+def freed(model, *axes):
+    """With these axes of all inputs free, and no word on other shapes."""
+    for value in model.graph.input:
+        for axis in axes:
+            value.type.tensor_type.shape.dim[axis].dim_param = f"n{axis}"
+    del model.graph.value_info[:]
+    for value in model.graph.output:
+        value.type.tensor_type.ClearField("shape")
+    return model
+
+
 def plan_of(worker):
-    return worker._engine.latest.replay.plan
+    return worker._runner.engine.latest.replay.plan
 
 
 def kernels(worker):
@@ -144,8 +180,4 @@ def tiny_style(size=(16, 12), free=True):
     small = layer(first, 9, 6, strides=[2, 2])
     large = layer(g.Resize(small, "", [1.0, 1, 2, 2], mode="nearest"), 6, 9)
     model = g.model(g.Sigmoid(g.Conv(g.Add(first, large), g.weights(3, 6, 1, 1))))
-    for axis in (0, 2, 3) if free else ():
-        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"n{axis}"
-    del model.graph.value_info[:]
-    model.graph.output[0].type.tensor_type.ClearField("shape")
-    return g, model
+    return g, freed(model, *((0, 2, 3) if free else ()))

@@ -52,7 +52,9 @@ def test_weights_as_inputs(ctx, case):
 @pytest.mark.parametrize("seed", range(12))
 def test_any_blocking_gives_the_same_result(ctx, monkeypatch, seed):
     draw, g = random.Random(seed), Graph(seed=seed)
-    monkeypatch.setattr(conv_blocking, "choose", lambda problem: draw.choice(list(conv_blocking.candidates(problem))))
+    monkeypatch.setattr(
+        conv_blocking, "choose", lambda problem, _: draw.choice(list(conv_blocking.candidates(problem)))
+    )
     x = g.noise(2, 15, 21, 19)
     x = g.Resize(x, "", [1.0, 1, 2, 2]) if seed % 3 == 0 else x
     y = g.Conv(x, g.weights(22, 15, 3, 3), pads=[1] * 4, strides=[1 + seed % 2] * 2)

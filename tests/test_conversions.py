@@ -3,19 +3,9 @@ import pytest
 from PIL import Image
 
 import texelnet as tn
-from support import Graph, oracle, photo, pixels, tiny_style
+from support import CARD, Graph, nchw, oracle, pixels, texture, tiny_style
 
 SRGB8_ALPHA8, RGB10_A2 = 0x8C43, 0x8059
-CARD = np.random.default_rng(0).permuted(np.tile(np.arange(256, dtype=np.uint8), (4, 1)), axis=1).T.reshape(8, 32, 4)
-
-
-def texture(ctx, array, **options):
-    """From an array with its top row first."""
-    return ctx.texture(array.shape[1::-1], array.shape[2], array[::-1].tobytes(), **options)
-
-
-def nchw(array):
-    return array.transpose(2, 0, 1)[None].astype(np.float32) / 255
 
 
 def test_row_zero_is_the_top(ctx):
@@ -121,7 +111,7 @@ def test_a_model_runs_from_texture_to_texture(ctx):
     worker.peek_output().to_texture(target)
     [want] = oracle(model, {"image": nchw(CARD[..., :3])}).values()
     np.testing.assert_allclose(pixels(target)[..., :3], want[0].transpose(1, 2, 0) * 255, atol=0.52)
-    assert len(worker._engine.latest.replay.plan.dispatches) == 7  # reading the texture took no pass
+    assert len(worker._runner.engine.latest.replay.plan.dispatches) == 7  # reading the texture took no pass
 
 
 @pytest.mark.parametrize(
@@ -165,7 +155,7 @@ def test_a_texture_can_be_its_own_target(ctx):
         (lambda t: tn.Tensor.zeros((1, 3, 5, 5)).to_texture(t, batch=1), "batch within"),
         (lambda t: tn.Tensor.zeros((1, 3, 5, 5)).to_texture(t, layout="HW"), "2 axes"),
         (lambda t: tn.Tensor.zeros((1, 3, 5, 5)).to_texture(t, lut=np.zeros((2, 3))), "expected a LUT"),
-        (lambda t: tn.Tensor.zeros((1, 3, 5, 5)).to_texture(3), "got int"),
+        (lambda t: tn.Tensor.zeros((1, 3, 5, 5)).to_texture("screen"), "got str"),
         (lambda t: tn.from_texture(t, origin="left"), "got 'left'"),
         (lambda t: tn.from_texture(t, size=(0, 4)), "positive integers"),
         (lambda t: tn.from_texture(t, scale=[1] * 5).numpy(), "up to four"),
@@ -193,45 +183,3 @@ def test_camera_frames_16_bits_and_exif(ctx):
     turned = Image.fromarray(CARD)
     turned.getexif()[0x0112] = 6
     np.testing.assert_array_equal(tn.from_image(turned).to_image(), np.rot90(CARD, -1))
-
-
-def test_an_effect_pads_to_the_size_that_the_model_needs_and_crops(ctx):
-    _, model = tiny_style()
-    array, target = (
-        (photo("chelsea", (31, 19))[0].transpose(1, 2, 0) * 255).astype("u1"),
-        ctx.texture((31, 19), 4),
-    )
-    with tn.ImageEffect(tn.load(model), ctx) as effect:
-        effect(texture(ctx, array), target)
-    [want] = oracle(model, {"image": nchw(np.pad(array, [(0, 1), (0, 1), (0, 0)], "reflect"))}).values()
-    np.testing.assert_allclose(pixels(target)[..., :3], want[0, :, :19, :31].transpose(1, 2, 0) * 255, atol=0.52)
-
-
-@pytest.mark.parametrize(("scale", "bias"), [(1.0, 0.0), (2.0, -1.0), (255.0, 0.0)])
-def test_an_effect_probes_the_output_range(ctx, scale, bias):
-    g = Graph()
-    model = tn.load(g.model(g.Add(g.Mul(g.noise(1, 3, 9, 9), scale), bias)), dynamic=True)
-    np.testing.assert_array_equal(tn.ImageEffect(model).process(Image.fromarray(CARD)), CARD)
-
-
-def test_an_effect_will_not_guess_an_odd_range(ctx):
-    g = Graph()
-    with pytest.raises(tn.ModelError, match="give the model's output range"):
-        tn.ImageEffect(tn.load(g.model(g.Mul(g.noise(1, 3, 9, 9), 8.0)))).process(Image.fromarray(CARD))
-
-
-def test_an_effect_carries_colour_around_a_luma_model(ctx):
-    g, colours = Graph(), CARD[..., :3] // 2
-    model = tn.load(g.model(g.Add(g.noise(1, 1, 9, 9), 20 / 255)), dynamic=True, output_range=(0, 1))
-    np.testing.assert_array_equal(tn.ImageEffect(model).process(Image.fromarray(colours)), colours + 20)
-
-
-@pytest.mark.parametrize("size", [(1, 1), (2, 5), (70, 3)])
-def test_an_effect_keeps_the_size_of_tiny_pictures(ctx, size):
-    assert tn.ImageEffect(tn.load(tiny_style()[1], output_range=(0, 1))).process(Image.new("RGB", size)).size == size
-
-
-def test_an_effect_refuses_a_model_that_gives_no_picture(ctx):
-    g = Graph()
-    with pytest.raises(tn.ModelError, match=r"gives a picture, got an output of shape \(1, 243\)"):
-        tn.ImageEffect(tn.load(g.model(g.Flatten(g.noise(1, 3, 9, 9))))).process(Image.fromarray(CARD))

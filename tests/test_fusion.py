@@ -130,8 +130,8 @@ def test_stale_textures_never_show(ctx):
     g, model = tiny_style()
     worker = tn.Worker(tn.load(model))
     [first] = worker.run(g.feeds).values()
-    for slot, texture in worker._engine.latest.replay._textures.items():
-        texture.write(np.full((slot.height, slot.width, 4), np.nan, slot.lane))
+    for slot, texture in worker._runner.engine.latest.replay.scratch.items():
+        texture.object.write(np.full((slot.height, slot.width, 4), np.nan, slot.lane))
     np.testing.assert_array_equal(*worker.run().values(), first)
 
 

@@ -60,7 +60,9 @@ def test_common_cases_pass_on_the_gpu(ctx, case):
     with run(case) as worker:
         kind, graph = case.model.graph.node[0].op_type, case.model.graph
         assert kind in COUNTED or "On the host" not in worker.summary()
-        if graph.input and graph.input[0].name in worker._engine._deciding:  # its first input is a size, not data
+        if (
+            graph.input and graph.input[0].name in worker._runner.engine._deciding
+        ):  # its first input is a size, not data
             assert re.match("Range|ConstantOfShape|Loop|MelWeightMatrix|.*Window", kind)
 
 

@@ -234,7 +234,7 @@ def test_a_branch_on_data_is_chosen_on_the_gpu(ctx):
     output = g.If(g.Greater(g.ReduceSum(x, keepdims=0), 0.0), **branches)
     worker = g.check(output)
     assert_agrees(worker.run(-g.feeds[x]), oracle(g.model(output), {x: -g.feeds[x]}), 0)
-    assert len(worker._engine.plans) == 1 and "On the host" not in worker.summary()
+    assert len(worker._runner.engine.plans) == 1 and "On the host" not in worker.summary()
 
 
 def test_a_counted_loop_may_end_early(ctx):

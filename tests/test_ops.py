@@ -1,4 +1,3 @@
-import moderngl
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +7,7 @@ from support import Graph, assert_agrees, oracle, pixels, tiny_style
 from test_loading import shuffle
 from test_tails import detector
 from texelnet import ops
+from texelnet.gl.replay import Replay
 
 A, B = np.random.default_rng(0).normal(size=(2, 5, 6)).astype(np.float32)
 WHOLE = np.arange(-7, 8).reshape(3, 5)
@@ -15,8 +15,14 @@ WHOLE = np.arange(-7, 8).reshape(3, 5)
 
 @pytest.fixture
 def dispatched(monkeypatch):
-    programs, run = [], moderngl.ComputeShader.run
-    monkeypatch.setattr(moderngl.ComputeShader, "run", lambda self, *grid: programs.append(self) or run(self, *grid))
+    """The program of each dispatch of a plan."""
+    programs, queue = [], Replay._queue
+
+    def noted(self, commands, *rest):
+        programs.extend(command.program for command in commands)
+        queue(self, commands, *rest)
+
+    monkeypatch.setattr(Replay, "_queue", noted)
     return programs
 
 
@@ -176,7 +182,7 @@ def test_processing_fuses_into_a_wrapped_model(ctx, tmp_path):
     [want] = oracle(proto, {"image": g.feeds["image"][:, ::-1] * 2 - 1}).values()
     worker = tn.Worker(model)
     assert_agrees(worker.run(g.feeds), {"output": want * 255}, 1e-5)
-    assert len(worker._engine.latest.replay.plan.dispatches) == 7
+    assert len(worker._runner.engine.latest.replay.plan.dispatches) == 7
     twice = tn.trace(lambda image: model(model(image) / 255), image=g.feeds["image"])
     assert_agrees(tn.Worker(twice).run(g.feeds), oracle(saved(twice, tmp_path), g.feeds), 1e-4)
 

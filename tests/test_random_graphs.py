@@ -132,8 +132,7 @@ class Grower:
 def poisoned_run(model, feeds, **options):
     with tn.Worker(tn.load(model), **options) as worker:
         worker.execute(feeds)
-        compiled = worker._engine.latest
-        for texture in *compiled.replay._textures.values(), *(held.object for held in compiled.textures.values()):
+        for texture in (owned.object for owned in worker._runner.engine.latest.textures()):
             if texture.dtype[0] == "f":
                 texture.write(np.full((*texture.size, 4), np.nan, texture.dtype))
         return worker.run()

@@ -6,8 +6,7 @@ import onnx
 import pytest
 
 import texelnet as tn
-from support import Graph, assert_agrees, kernels, oracle
-from texelnet.gl.device import Device
+from support import Graph, assert_agrees, kernels, never_waiting, oracle
 
 
 def boxes_and_scores(g, batch, classes, count):
@@ -56,12 +55,11 @@ def test_another_count_compiles_nothing(ctx, monkeypatch):
     assert len(counts) == 4 and 0 in counts
 
 
-def test_the_tail_is_listed_and_waits_until_asked(ctx, monkeypatch):
+def test_the_tail_is_listed_and_waits_until_asked(ctx):
     g = Graph()
     output = detector(g)
     worker, want = tn.Worker(tn.load(g.model(output))), oracle(g.model(output), g.feeds)[output]
-    with monkeypatch.context() as patch:
-        patch.setattr(Device, "read", lambda *_: pytest.fail("read back before being asked"))
+    with never_waiting():
         worker.execute(g.feeds)
         copied = worker.copy_output()
         worker.execute({"x1": g.feeds["x1"] * 0})
@@ -77,7 +75,7 @@ def test_a_second_stage_runs_its_convolutions_on_the_gpu(ctx):
     images = g.ConstantOfShape(g.Shape(boxes, end=1), value=onnx.numpy_helper.from_array(np.zeros(1, int)))
     crops = g.RoiAlign(g.noise(1, 4, 25, 25), boxes, images, output_height=3, output_width=3, spatial_scale=0.1)
     worker = g.check(g.Softmax(g.Flatten(g.Conv(crops, g.weights(5, 4, 3, 3)))))
-    assert len(worker._engine._helpers) == 3
+    assert len(worker._runner.engine._helpers) == 3
 
 
 def test_a_suppression_that_the_driver_cuts_short_is_never_a_result(ctx):

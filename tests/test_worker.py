@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import texelnet as tn
-from support import Graph, assert_agrees, oracle, python, tiny_style
-from texelnet.gl.device import Device, Owned
+from support import Graph, assert_agrees, never_waiting, oracle, python, tiny_style
 
 
 @pytest.fixture
@@ -16,16 +15,6 @@ def doubler(ctx):
     g = Graph()
     with tn.Worker(tn.load(g.model(g.Mul(g.Transpose(g.noise(3, 3)), 2.0)))) as worker:
         yield worker
-
-
-@pytest.fixture
-def made(monkeypatch):
-    """Every GL object that texelnet makes from here on."""
-    objects, original = [], Owned.__init__
-    monkeypatch.setattr(
-        Owned, "__init__", lambda self, device, made: objects.append(made) or original(self, device, made)
-    )
-    return objects
 
 
 ONES = np.ones((3, 3), np.float32)
@@ -116,10 +105,10 @@ def test_plans_are_cached_by_the_values_that_decide_shapes(ctx):
     for halves in [1, 3], [3, 1], [1, 3]:
         feeds = g.feeds | {"x1": np.array(halves)}
         assert_agrees(worker.run(feeds), oracle(model, feeds), 0)
-    assert len(worker._engine.plans) == 2
+    assert len(worker._runner.engine.plans) == 2
 
 
-def test_after_prepare_a_frame_makes_nothing_and_reads_nothing_back(ctx, made, monkeypatch):
+def test_after_prepare_a_frame_makes_nothing_and_reads_nothing_back(ctx, made):
     worker = tn.Worker(tn.load(tiny_style()[1]), ctx)
     source, target = ctx.texture((16, 12), 4), ctx.texture((16, 12), 4)
     worker.prepare({"image": (1, 3, 12, 16)})
@@ -128,11 +117,10 @@ def test_after_prepare_a_frame_makes_nothing_and_reads_nothing_back(ctx, made, m
     assert not made
     worker.peek_output().to_texture(target)
     made.clear()
-    for owner, name in (Device, "read"), (moderngl.Context, "finish"), (moderngl.Texture, "read"):
-        monkeypatch.setattr(owner, name, lambda *_: pytest.fail("a steady frame waited for the GPU"))
-    for frame in range(3):
-        worker.execute(tn.from_texture(source, scale=frame))
-        worker.peek_output().to_texture(target, bias=frame)
+    with never_waiting():
+        for frame in range(3):
+            worker.execute(tn.from_texture(source, scale=frame))
+            worker.peek_output().to_texture(target, bias=frame)
     assert not made
 
 
@@ -142,16 +130,13 @@ def test_prepare_leaves_the_last_output_alone(doubler):
     assert doubler.peek_output().numpy()[0, 0] == 2
 
 
-def test_close_frees_everything_and_workers_share_weights(ctx, made):
+def test_close_frees_everything(ctx, made):
     g, model = tiny_style(size=(10, 14))
-    first, second = (tn.Worker(tn.load(model)) for _ in range(2))
-    first.run(g.feeds)
-    count = len(made)
-    second.run(g.feeds)
-    assert all(isinstance(one, moderngl.Texture) for one in made[count:])
-    first.close()
-    second.close()
-    assert all(isinstance(one.mglo, moderngl.InvalidObject) for one in made)
+    with tn.Worker(tn.load(model)) as worker:
+        worker.run(g.feeds)
+        worker.trim()
+    objects = [one for one in made if hasattr(one, "mglo")]
+    assert objects and all(isinstance(one.mglo, moderngl.InvalidObject) for one in objects)
 
 
 def test_summary_profile_memory_and_log(ctx, caplog):
@@ -160,7 +145,7 @@ def test_summary_profile_memory_and_log(ctx, caplog):
     with caplog.at_level(logging.DEBUG, "texelnet"):
         assert "conv 3×3 3 to 1×6×12×16" in full.summary()
     assert "7 dispatches" in caplog.text
-    half.execute(g.feeds)
+    half.execute(tn.Tensor(g.feeds["image"]))
     profile = half.profile()
     assert len(profile) == 7 and profile[0].flops == 2 * 27 * 6 * 12 * 16 and "TFLOP/s" in str(profile)
     assert 0 < half.memory.total_bytes < 0.65 * full.memory.total_bytes
@@ -203,16 +188,16 @@ for number in range(4):
 
 
 @pytest.mark.parametrize("width", [3, 40_000])
-def test_downloads_in_flight_outlive_later_runs_and_reuse_their_buffers(ctx, made, monkeypatch, width):
+def test_downloads_in_flight_outlive_later_runs_and_reuse_their_buffers(ctx, made, width):
     g = Graph()
     worker = tn.Worker(tn.load(g.model(g.Neg(g.noise(2, width)))))
-    monkeypatch.setattr(Device, "read", lambda *_: pytest.fail("a download waited for the GPU"))
     for _ in range(2):
         made.clear()
         downloads = []
-        for frame in range(3):
-            worker.execute(g.feeds["x0"] + frame)
-            downloads.append(worker.peek_output().download_async())
+        with never_waiting():
+            for frame in range(3):
+                worker.execute(g.feeds["x0"] + frame)
+                downloads.append(worker.peek_output().download_async())
         worker.wait()
         for frame, download in enumerate(downloads):
             assert download.done()

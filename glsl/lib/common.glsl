@@ -1,8 +1,22 @@
 // Opens every kernel, after its #defines.
 
+// Sizes are uniforms, so that a tensor of another size seldom needs another program.
+uniform int sizes[SIZES];
+
+// Work groups are numbered in one line. A dispatch may take any stretch of it, or one group past its end.
+int group_number() { return sizes[0] + int(gl_WorkGroupID.x); }
+
 // Integer division of a dividend that is never negative. Unsigned, it is cheaper.
 int quotient(int a, int b) { return int(uint(a) / uint(b)); }
 int remainder(int a, int b) { return int(uint(a) % uint(b)); }
+
+// A divisor among the sizes comes with its reciprocal, as a multiplier and a shift.
+int quotient(int a, ivec3 b) {
+    uint high, low;
+    umulExtended(uint(a), uint(b.y), high, low);
+    return int(high >> b.z);
+}
+int remainder(int a, ivec3 b) { return a - quotient(a, b) * b.x; }
 
 // Take the fastest-changing digit off a mixed-radix number.
 int take_digit(inout int number, int radix) {
@@ -10,10 +24,6 @@ int take_digit(inout int number, int radix) {
     number = quotient(number, radix);
     return digit;
 }
-
-// Work groups are numbered in one line, which wraps because an axis holds only 65,535 of them.
-// The last row may run past GROUPS.
-int group_number() { return int(gl_WorkGroupID.y) * GROUP_COLUMNS + int(gl_WorkGroupID.x); }
 
 // Wait for the work group, and see what it wrote to shared memory.
 #define SYNCHRONIZE() memoryBarrierShared(); barrier()

@@ -2,16 +2,12 @@
 
 // A select, never a blend: a NaN that is not chosen must not leak. `pick` avoids indexing a vector
 // by a variable, which sends it to memory on some drivers.
-#define SELECTORS(vector, scalar) \
-    vector choose(bvec4 c, vector a, vector b) { \
-        return vector(c.x ? a.x : b.x, c.y ? a.y : b.y, c.z ? a.z : b.z, c.w ? a.w : b.w); \
-    } \
-    scalar pick(vector v, int lane) { return lane < 2 ? (lane == 0 ? v.x : v.y) : (lane == 2 ? v.z : v.w); }
-SELECTORS(vec4, float)
-SELECTORS(ivec4, int)
-SELECTORS(uvec4, uint)
-
-#define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
+% for vector, scalar in ("vec4", "float"), ("ivec4", "int"), ("uvec4", "uint")
+{{vector}} choose(bvec4 c, {{vector}} a, {{vector}} b) {
+    return {{vector}}(c.x ? a.x : b.x, c.y ? a.y : b.y, c.z ? a.z : b.z, c.w ? a.w : b.w);
+}
+{{scalar}} pick({{vector}} v, int lane) { return lane < 2 ? (lane == 0 ? v.x : v.y) : (lane == 2 ? v.z : v.w); }
+% endfor
 
 // imageStore truncates to 16 bits; this rounds. NVIDIA's compiler would drop the round trip if it could
 // see through it, and it cannot know that the z of a work group is always 0.
@@ -53,7 +49,7 @@ vec4 fmod(vec4 a, vec4 b) {
 vec4 power(vec4 base, vec4 exponent) {
     vec4 result = pow(abs(base), exponent);
     vec4 parity = fract(exponent * 0.5);
-    vec4 mirrored = choose(equal(parity, vec4(0.5)), -result, vec4(NOT_A_NUMBER));
+    vec4 mirrored = choose(equal(parity, vec4(0.5)), -result, vec4(uintBitsToFloat(0x7fc00000u)));
     result = choose(lessThan(base, vec4(0)), choose(equal(parity, vec4(0)), result, mirrored), result);
     return choose(equal(exponent, vec4(0)), vec4(1), result);
 }

@@ -4,27 +4,35 @@ import importlib
 from types import ModuleType
 
 from . import ops
+from .buffers import from_buffer
 from .effect import ImageEffect
 from .errors import DeviceError, Error, InputError, ModelError
+from .host import HostTensor
+from .luts import Lut, load_lut
 from .model import Model, load
-from .tensor import Tensor
+from .sources import from_image, from_texture
+from .tensor import Tensor, tensor_glsl
 from .tracing import trace
-from .views import from_image, from_texture
 from .worker import Worker
 
 __all__ = [
     "DeviceError",
     "Error",
+    "HostTensor",
     "ImageEffect",
     "InputError",
+    "Lut",
     "Model",
     "ModelError",
     "Tensor",
     "Worker",
+    "from_buffer",
     "from_image",
     "from_texture",
     "load",
+    "load_lut",
     "ops",
+    "tensor_glsl",
     "trace",
 ]
 

@@ -1,17 +1,20 @@
-"""Graphs between pictures, which are RGBA with the top row first, and tensors in a model's layout."""
+"""Layouts, and the graph that reads pictures as a tensor inside the first kernel that wants it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from .compiler import pictures
-from .compiler.graph import Constant, Value, apply, cast, saturate
-from .compiler.movement import concatenate, narrow, pad, pad_axis, reshape, transpose
+from .compiler.graph import Input, Uniform, Value, apply, cast, saturate
+from .compiler.movement import concatenate, narrow, pad_axis, reshape, transpose
 from .compiler.movement import flip as flipped
-from .compiler.tiling import DType, Shape
+from .compiler.tiling import DType, Shape, Storage
 from .errors import InputError
+from .gl.drawing import Light
 
 LAYOUTS = ("NCHW", "NHWC", "CHW", "HWC", "NHW", "HW")
 Range = tuple[float, float]
@@ -23,15 +26,17 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
         raise InputError(f"expected {name} to be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
-def four(numbers: PerChannel | None, default: float) -> list[float]:
+def four(numbers: PerChannel | None, default: float) -> tuple[float, ...]:
     """A number for all channels, or one for each, as four."""
+    if numbers is None:
+        return (default,) * 4
     try:
-        given = np.asarray(default if numbers is None else numbers, float)
+        given = np.asarray(numbers, float)
     except (TypeError, ValueError):
         given = np.empty(0)
     if given.ndim > 1 or not 1 <= given.size <= 4:
         raise InputError(f"expected a number, or up to four with one for each channel, got {numbers!r}")
-    return [given.item()] * 4 if given.size == 1 else [*given.tolist(), *[default] * (4 - given.size)]
+    return (given.item(),) * 4 if given.size == 1 else (*given.tolist(), *[default] * (4 - given.size))
 
 
 def guess_layout(shape: Sequence[int | str | None]) -> str | None:
@@ -42,47 +47,9 @@ def guess_layout(shape: Sequence[int | str | None]) -> str | None:
     return None if first == last else ("NCHW" if first else "NHWC")[-len(shape) :]
 
 
-def decode(texels: Value, *, components: int, srgb: bool, flip: bool, white: float, order: str) -> Value:
-    """A texture's texels as a picture. `order` is a swizzle; `srgb` says that they arrive in linear light."""
-    picture = cast(pad_axis(texels, 2, 4), np.float32)
-    picture = picture / white if white != 1 else picture
-    if components == 1 or texels.shape[2] < 4:
-        picture = pictures.swizzled(picture, ("rrr1", "rrrg", "rgb1")[min(components, 3) - 1])
-    if srgb:
-        picture = pictures.encode_srgb(picture)
-    return pictures.swizzled(flipped(picture, 0) if flip else picture, order)
-
-
-def snap_to_bytes(picture: Value) -> Value:
-    """Round to 8 bits, which drivers do only roughly when they store a colour or decode sRGB."""
-    return apply("round", picture * 255) / 255
-
-
-def to_channels(picture: Value, scale: Value, bias: Value, *, channels: int, grey: bool) -> Value:
-    picture = pictures.luma(picture) if channels == 1 and not grey else picture
-    return narrow(picture * scale + bias, 2, range(channels))
-
-
-def extend(picture: Value, *, size: tuple[int, int]) -> Value:
-    """Mirror the picture to the right and downward until it has this size."""
-    return pad(picture, [(0, size[1] - picture.shape[0]), (0, size[0] - picture.shape[1]), (0, 0)], "reflect")
-
-
-def crop(picture: Value, *, size: tuple[int, int]) -> Value:
-    return narrow(narrow(picture, 0, range(size[1])), 1, range(size[0]))
-
-
-def assemble(*parts: Value, layout: str, stack: str, dtype: DType) -> Value:
-    """Parts of shape (height, width, channels) as one tensor."""
-    if len({part.shape[: 2 + (stack == "batch")] for part in parts}) > 1:
-        shapes = ", ".join(str(part.shape) for part in parts)
-        raise InputError(f"expected textures of one size to stack, got (height, width, channels) {shapes}")
-    x = concatenate([reshape(part, (1, *part.shape)) for part in parts], 0 if stack == "batch" else 3)
-    sizes = dict(zip("NHWC", x.shape, strict=True))
-    if any(size > 1 for letter, size in sizes.items() if letter not in layout):
-        raise InputError(f"the layout {layout} has no room for a batch of {sizes['N']} with {sizes['C']} channels")
-    x = transpose(x, ["NHWC".index(letter) for letter in _completed(layout)])
-    return saturate(reshape(x, (sizes[letter] for letter in layout)), dtype=dtype)
+def input_layout(shape: Sequence[int | str | None]) -> str:
+    """How a model's input holds a picture: channels first, unless its shape says otherwise."""
+    return guess_layout(shape) or ("CHW" if len(shape) == 3 else "NCHW")
 
 
 def sizes_by_letter(shape: Shape, layout: str) -> dict[str, int]:
@@ -92,44 +59,60 @@ def sizes_by_letter(shape: Shape, layout: str) -> dict[str, int]:
     return {"N": 1, "C": 1} | dict(zip(layout, shape, strict=True))
 
 
-def to_picture(x: Value, scale: Value, bias: Value, *, layout: str, batch: int, from_channel: int) -> Value:
-    """One image of a tensor, from up to four channels. One is grey; missing colours are 0, and alpha 1."""
-    sizes, letters = sizes_by_letter(x.shape, layout), _completed(layout)
-    for name, index, size in ("batch", batch, sizes["N"]), ("from_channel", from_channel, sizes["C"]):
-        if not 0 <= index < size or not x.size:
-            raise InputError(f"expected {name} within a tensor of shape {x.shape} as {layout}, got {index}")
-    x = transpose(reshape(x, (sizes[letter] for letter in letters)), [letters.index(letter) for letter in "NHWC"])
-    count = min(sizes["C"] - from_channel, 4)
-    x = narrow(narrow(x, 0, range(batch, batch + 1)), 3, range(from_channel, from_channel + count))
-    x = cast(reshape(x, x.shape[1:]), np.float32)
-    picture = (x if count == 1 else pad_axis(x, 2, 4)) * scale + bias
-    present = [number < (3 if count == 1 else count) for number in range(4)]
-    return pictures.blend_channels(present, picture, Constant([0, 0, 0, 1], np.float32))
+class Texels(NamedTuple):
+    """How a texture holds a picture, and how many channels to make of that."""
+
+    storage: Storage
+    """Of (height, width, components)."""
+    channels: int
+    swizzle: str = "rgba"
+    flip: bool = False
+    light: Light = Light.ENCODED
+    white: float = 1
+
+    def build(self, key: Hashable, scale: Value, bias: Value) -> Value:
+        picture = cast(pad_axis(Input(key, self.storage, self.storage.lane), 2, 4), np.float32)
+        picture = picture / self.white if self.white != 1 else picture
+        picture = picture if self.light == Light.ENCODED else pictures.encode_srgb(picture)
+        # Drivers decode sRGB only roughly.
+        picture = apply("round", picture * 255) / 255 if self.light == Light.DECODED else picture
+        picture = pictures.swizzled(flipped(picture, 0) if self.flip else picture, self.swizzle)
+        picture = pictures.luma(picture) if self.channels == 1 and not is_grey(self.swizzle) else picture
+        return narrow(picture * scale + bias, 2, range(self.channels))
 
 
-def with_chroma(grey: Value, colour: Value) -> Value:
-    """The luma of the first picture with the colours of the second."""
-    colour = pictures.resized(colour, size=(grey.shape[1], grey.shape[0]))
-    return pictures.blend_channels((True, True, True, False), grey + (colour - pictures.luma(colour)), grey)
+class Pictures(NamedTuple):
+    """The form of an input that is read from pictures. To bind: a scale, a bias, and their textures."""
+
+    parts: tuple[Texels, ...]
+    layout: str
+    stack: str
+    dtype: DType
+
+    @property
+    def shape(self) -> Shape:
+        return _shape(self)
+
+    def build(self, name: str) -> Value:
+        numbers = Uniform((name, 0)), Uniform((name, 1))
+        parts = [part.build((name, place), *numbers) for place, part in enumerate(self.parts, 2)]
+        x = concatenate([reshape(part, (1, *part.shape)) for part in parts], 0 if self.stack == "batch" else 3)
+        letters = self.layout + "".join(letter for letter in "NC" if letter not in self.layout)
+        return saturate(reshape(transpose(x, list(map("NHWC".index, letters))), self.shape), self.dtype)
 
 
-def graded(picture: Value, table: Value) -> Value:
-    if table.rank != 4 or table.shape[3] != 3 or not table.size or table.dtype.kind != "f":
-        raise InputError(f"expected a LUT of floats as (blue, green, red, 3), got {table.dtype} {table.shape}")
-    return pictures.Grade(picture, table).results[0]
+@lru_cache(maxsize=256)
+def _shape(form: Pictures) -> Shape:
+    shapes, batch = [(*part.storage.tiling.shape[:2], part.channels) for part in form.parts], form.stack == "batch"
+    if len({shape[: 2 + batch] for shape in shapes}) > 1:
+        listed = ", ".join(map(str, shapes))
+        raise InputError(f"expected textures of one size to stack, got (height, width, channels) {listed}")
+    sizes = dict(zip("HWC", shapes[0], strict=True))
+    sizes |= {"N": len(shapes)} if batch else {"N": 1, "C": sum(shape[2] for shape in shapes)}
+    if any(size > 1 for letter, size in sizes.items() if letter not in form.layout):
+        raise InputError(f"the layout {form.layout} has no room for a batch of {sizes['N']} with {sizes['C']} channels")
+    return tuple(sizes[letter] for letter in form.layout)
 
 
-def encode(picture: Value, *kept: Value, swizzle: str, linear: bool, flip: bool, mask: str, lane: DType) -> Value:
-    """A picture as a target's texels. Channels outside `mask` come from `kept`."""
-    picture = pictures.swizzled(picture, swizzle)
-    picture = pictures.decode_srgb(picture) if linear else picture
-    texels = saturate(flipped(picture, 0) if flip else picture, dtype=lane)
-    return pictures.blend_channels([letter in mask for letter in "rgba"], texels, kept[0]) if kept else texels
-
-
-def to_bytes(picture: Value) -> Value:
-    return saturate(picture * 255, dtype=np.dtype(np.uint8))
-
-
-def _completed(layout: str) -> str:
-    return layout + "".join(letter for letter in "NC" if letter not in layout)
+def is_grey(swizzle: str) -> bool:
+    return swizzle[0] == swizzle[1] == swizzle[2]

@@ -2,59 +2,77 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from fractions import Fraction
-from typing import TYPE_CHECKING, Self
+from collections import deque
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from . import conversions
-from .compiler import pictures
-from .compiler.graph import Value, placeholder
-from .compiler.tiling import ceil_div
-from .conversions import Range, sizes_by_letter
+from .compiler.tiling import storage_for
+from .conversions import Range, is_grey
 from .errors import InputError, ModelError
-from .expression import Expression
-from .gl.context import Context
-from .gl.surfaces import Framebuffer, Texture
+from .fitting import Fit, Fitter, Size
+from .framing import checked_size
+from .gl.context import Context, attach
+from .gl.drawing import FLOATS, Canvas, Finish, Framing, Picture, Window, draw
+from .gl.surfaces import Drawable, Rectangle
+from .gpu_runner import GpuRunner
 from .model import Model
+from .presenting import photograph, picture_of, present
 from .recent import Recent
-from .tensor import Tensor, photograph
-from .transfer import present
-from .views import Layer, PictureView, from_image, from_texture, input_layout
-from .worker import Input, Worker
+from .sources import from_image, from_texture
+from .transfer import Held
+from .turns import Preparation, Steps, at_once, finish, in_turns
+from .views import Layer, PictureView
+from .worker import Input, Worker, seconds_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Size = tuple[int, int]
-
-_MULTIPLES = (1, 2, 4, 8, 16, 32, 64)
 _USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
+_VIEWS = 4  # sizes that can take turns, as in a split screen
+
+
+class _Frame(NamedTuple):
+    """What a run began with, and its result needs."""
+
+    fit: Fit
+    colours: Held | None
+    """The source, if the model has only its luma."""
 
 
 class ImageEffect:
     """`effect(source, target)` once a frame.
 
     It pads the source to a size that the model takes and crops the result, or resamples for a model of one
-    size. Around a model that takes and gives only luma, it carries the colours.
+    size. Around a model that takes and gives only luma, it carries the colours. With `budget_ms`, a call queues
+    that much GPU time and shows the last result. At a new size it rescales through an old one until that is compiled.
     """
 
     def __init__(
-        self, model: Model, ctx: Context | None = None, *, precision: str = "fp32", render_scale: float = 1.0
+        self,
+        model: Model,
+        ctx: Context | None = None,
+        *,
+        precision: str = "fp32",
+        budget_ms: float | None = None,
+        render_scale: float = 1.0,
     ) -> None:
-        self.worker = Worker(model, ctx, precision=precision)
+        self.worker, self._gpu = Worker(model, ctx, precision=precision), attach(ctx)
         if not render_scale > 0:
             raise InputError(f"expected a positive render_scale, got {render_scale}")
-        self.model, self.render_scale, self.output_range = model, render_scale, model.output_range
-        ranked = [name for name, spec in model.inputs.items() if spec.shape is None or len(spec.shape) in (3, 4)]
-        if not ranked:
-            raise ModelError(f"expected a model that takes a picture, got {model}")
-        self._input, self._output = ranked[0], next(iter(model.outputs))
-        declared = model.inputs[self._input].shape or (None,) * 4
-        self._layout = input_layout(declared)
-        self._declared = {c: size for c, size in zip(self._layout, declared, strict=True) if isinstance(size, int)}
-        self._fits: Recent[tuple[Size, Size]] = Recent(16)
+        seconds_of(budget_ms)
+        self.model, self.output_range = model, model.output_range
+        self.budget_ms, self.render_scale = budget_ms, render_scale
+        self.ready = False
+        """Whether the last call showed a result that was made at its own size."""
+        self._fitter = Fitter(model)
+        self._fits: Recent[Fit] = Recent(_VIEWS)  # by the sizes that are compiled
+        self._seen: deque[Size] = deque(maxlen=_VIEWS)
+        self._coming: tuple[Size, Preparation] | None = None
+        self._running: tuple[_Frame, Iterator[float]] | None = None
+        self._shown: _Frame | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -64,111 +82,155 @@ class ImageEffect:
 
     def __call__(
         self,
-        source: Texture | Framebuffer | PictureView,
-        target: Texture | Framebuffer,
+        source: Drawable | PictureView,
+        target: Drawable,
+        viewport: Rectangle | None = None,
         /,
         **other_inputs: Input,
     ) -> None:
-        view = source if isinstance(source, PictureView) else from_texture(source)
-        with self.worker._gpu as gpu:
-            present(gpu, self._apply(view._layers[0], other_inputs), target)
+        with self.worker._open() as gpu:
+            layer = (source if isinstance(source, PictureView) else from_texture(source, gpu.ctx))._layers[0]
+            self._set(other_inputs)
+            size = self._scaled(layer.window[2:])
+            if fit := self._fit_for(size):
+                self._advance(layer, fit, seconds_of(self.budget_ms))
+            self.ready = self._shown is not None and self._shown.fit == self._fits.get(size)
+            picture, window, chroma = self._result() if self._shown else (layer.picture("shown"), layer.window, None)
+            present(gpu, picture, target, Finish(), viewport=viewport, window=window, chroma=chroma)
+
+    def prepare(self, size: Size, /, **other_inputs: Input) -> None:
+        """Compile now for sources of this width and height."""
+        with self.worker._open():
+            self._set(other_inputs)
+            finish(self._preparing(self._scaled(checked_size(size)), block=True))
 
     def process(self, image: Image, /, **other_inputs: Input) -> Image:
-        """The same for a Pillow image. The result is as large as the model makes it, and keeps any alpha."""
+        """The same for a Pillow image, at once. The result is as large as the model makes it, and keeps any alpha."""
         [layer] = from_image(image, self.worker.ctx)._layers
-        gpu = self.worker._gpu
-        result = photograph(gpu, self._apply(layer, other_inputs))
-        if layer.components < 4:
-            return result.convert("RGB") if result.getchannel("A").getextrema() == (255, 255) else result
-        alpha = photograph(gpu, layer.picture().then(pictures.resized, size=result.size)).getchannel("A")
-        result.putalpha(alpha)
-        return result
+        with self.worker._open() as gpu:
+            self._set(other_inputs)
+            finish(self._preparing(size := self._scaled(layer.window[2:]), block=True))
+            self._advance(layer, self._fits[size], None)
+            picture, window, chroma = self._result()
+            result = photograph(gpu, picture, (int(window[2]), int(window[3])), window, chroma)
+            if layer.texels.channels < 4:
+                return result.convert("RGB") if result.getchannel("A").getextrema() == (255, 255) else result
+            result.putalpha(photograph(gpu, layer.picture("shown"), result.size).getchannel("A"))
+            return result
 
     def close(self) -> None:
+        self._coming = self._running = self._shown = None
         self.worker.close()
 
-    def _apply(self, layer: Layer, other_inputs: dict[str, Input]) -> Expression:
-        for name, value in other_inputs.items():
-            self.worker.set_input(name, value)
-        self.output_range = self.output_range or self._probe()
-        result, filled = self._run(layer)
-        black, white = self.output_range
-        picture = result._picture(scale=1 / (white - black), bias=-black / (white - black))
-        picture = picture.then(conversions.crop, size=filled)
-        if self._declared.get("C") == 1 == sizes_by_letter(result.shape, result._layout())["C"] and not layer.grey:
-            return picture.then(conversions.with_chroma, layer.picture())
-        return picture
+    def _set(self, other_inputs: Mapping[str, Input]) -> None:
+        self.worker._set(other_inputs)
+        self.model.check_complete({self._fitter.input, *self.worker._inputs})
 
-    def _run(self, layer: Layer) -> tuple[Tensor, Size]:
-        """The model's output, and the part of it that the source fills."""
-        wanted = tuple(max(round(side * self.render_scale), 1) for side in layer.size)
-        size, padded = self._fits.obtain(wanted, lambda: self._fit((wanted[0], wanted[1])))
+    def _scaled(self, size: tuple[float, ...]) -> Size:
+        """Sizes that the model fixes are one size to the effect."""
+        width, height = (max(round(side * self.render_scale), 1) for side in size)
+        return self._fitter.declared.get("W", width), self._fitter.declared.get("H", height)
 
-        def picture() -> Expression:
-            return layer.picture().then(pictures.resized, size=size).then(conversions.extend, size=padded)
+    def _fit_for(self, size: Size) -> Fit | None:
+        """The size's own if it is compiled, else the last that was used."""
+        if not self._fits and self.budget_ms is None:
+            finish(self._preparing(size, block=True))
+        # While an edge is dragged, no size comes twice, and none is worth compiling.
+        wanted = size not in self._fits and (size in self._seen or not self._fits)
+        self._seen.append(size)
+        if self._coming and (self._coming[0] not in self._seen or self._coming[0] in self._fits):
+            self._coming = None
+        if wanted and not self._coming:
+            self._coming = size, Preparation(self._preparing(size, block=False), self.worker._open)
+        if self._coming:
+            self._coming[1].done()
+        return self._fits.touch(size) or next(reversed(self._fits.values()), None)
 
-        fitted = replace(layer, picture=picture, size=padded, components=3)
-        self.worker.execute({self._input: PictureView(self.worker._gpu, [fitted])})
-        result = self.worker.peek_output(self._output)
-        sizes = sizes_by_letter(result.shape, result._layout())
-        return result, (max(size[0] * sizes["W"] // padded[0], 1), max(size[1] * sizes["H"] // padded[1], 1))
-
-    def _fit(self, size: Size) -> tuple[Size, Size]:
-        """The size to resample the source to, and the size to pad that to."""
-        size = self._declared.get("W", size[0]), self._declared.get("H", size[1])
-
-        def padded(multiple: int) -> Size:
-            width, height = (ceil_div(side, multiple) * multiple for side in size)
-            return self._declared.get("W", width), self._declared.get("H", height)
-
-        # Strides that do not divide the size round it, and the result no longer lines up with the source.
-        # The largest multiple shows the model's true magnification, and the smallest that gives it wins.
-        if magnification := self._magnification(padded(_MULTIPLES[-1])):
-            return size, next(one for one in map(padded, _MULTIPLES) if self._magnification(one) == magnification)
-        if self._magnification(size):
-            return size, size
-        exported = dict(zip(self._layout, self.model.exported_shape(self._input) or (), strict=False))
-        if isinstance(width := exported.get("W"), int) and isinstance(height := exported.get("H"), int):
-            return (width, height), (width, height)
-        return size, size  # so that running it raises the model's own error
-
-    def _magnification(self, size: Size) -> tuple[Fraction, Fraction] | None:
-        """Of the output over an input of this size; None if the model does not take that size."""
-        sizes = {"N": 1, "C": 3, "W": size[0], "H": size[1]} | self._declared
-        others = {name: value for name, value in self.worker._inputs.items() if name != self._input}
-        shapes = {name: feed.expression.type[0] for name, feed in self.worker._feeds(others).items()}
-        shapes[self._input] = tuple(sizes[letter] for letter in self._layout)
-        if missing := [f"{name!r}: {spec}" for name, spec in self.model.inputs.items() if name not in shapes]:
-            raise InputError(
-                f"expected a value for each of the model's other inputs, got none for {', '.join(missing)}"
+    def _preparing(self, size: Size, block: bool) -> Steps[None]:
+        if self._fits.touch(size):
+            return
+        card = from_image(_test_card(), self.worker.ctx)._layers[0]
+        if not self.output_range:
+            self.worker.execute(
+                {self._fitter.input: self._view(card, (yield from self._compiling(card, (64, 64), block)))}
             )
-        inputs = {name: placeholder(shapes[name], spec.dtype) for name, spec in self.model.inputs.items()}
-        try:
-            output = self.model.lower(inputs).values.get(self._output)
-        except ModelError:
-            return None
-        shape = output.shape if isinstance(output, Value) else ()
-        made = dict(zip(input_layout(shape), shape, strict=False))
-        if len(shape) != len(self._layout) or made["C"] > 4:
-            raise ModelError(f"expected a model that gives a picture, got an output of shape {shape}")
-        return Fraction(made["W"], size[0]), Fraction(made["H"], size[1])
+            download = self.worker.peek_output(self._fitter.output).download_async()
+            while not download.done():
+                yield True
+            self.output_range = _range_of(download.result())
+        fit = yield from self._compiling(card, size, block)
+        self._fits.obtain(size, lambda: fit)
 
-    def _probe(self) -> Range:
-        """Guess the output range from what the model makes of a test card."""
-        y, x = np.mgrid[0:64, 0:64] / 63
-        card = np.stack([x, y, (np.sin(x * 9) * np.cos(y * 7) + 1) / 2], axis=-1).astype(np.float32)
-        card[8:24, 8:24], card[40:56, 40:56] = 1, 0
-        scale, self.render_scale = self.render_scale, 1.0
-        try:
-            result, _ = self._run(from_image(card, self.worker.ctx)._layers[0])
-        finally:
-            self.render_scale = scale
-        low, high = np.percentile(result.numpy().astype(np.float32), [10, 90])  # models overshoot at edges
-        for black, white in _USUAL_RANGES:
-            margin = (white - black) / 4
-            if black - margin <= low and black + margin <= high <= white + margin:
-                return black, white
-        raise ModelError(
-            f"expected outputs from 0 to 1, -1 to 1 or 0 to 255, got {low:.3g} to {high:.3g} for a test card; "
-            "give the model's output range"
+    def _compiling(self, card: Layer, size: Size, block: bool) -> Steps[Fit]:
+        runner, name = self.worker._runner, self._fitter.input
+        assert isinstance(runner, GpuRunner)
+        feeds, _ = runner.feeds({other: value for other, value in self.worker._inputs.items() if other != name})
+        shapes = {other: feed.form.shape for other, feed in feeds.items()}
+        fit = yield from (at_once if block else in_turns)(partial(self._fitter.fit, size, shapes))
+        yield from self.worker._preparing({name: self._view(card, fit)}, block)
+        return fit
+
+    def _view(self, layer: Layer, fit: Fit) -> PictureView:
+        def frame(window: Window, _: Size) -> Framing:
+            return Framing(window, (0, 0, *fit.size), None)
+
+        return PictureView(self._gpu, [layer], self._fitter.channels, fit.padded, frame=frame)
+
+    def _advance(self, layer: Layer, fit: Fit, budget: float | None) -> None:
+        if budget is None:
+            self.worker.execute({self._fitter.input: self._view(layer, fit)})
+            self._shown, self._running = _Frame(fit, self._colours(layer, fit)), None
+            return
+        if self._running is None or self.worker._run is None:
+            slices = self.worker.execute_async({self._fitter.input: self._view(layer, fit)})
+            self._running = _Frame(fit, self._colours(layer, fit)), slices
+        assert self.worker._run
+        self.worker._run.budget = budget
+        if next(self._running[1]) == 1:
+            self._shown, self._running = self._running[0], None
+
+    def _colours(self, layer: Layer, fit: Fit) -> Held | None:
+        if self._fitter.channels != 1 or is_grey(layer.texels.swizzle):
+            return None
+        area, lane = (0, 0, *fit.size), FLOATS.lane
+        storage = storage_for((*fit.size[::-1], 4), lane, self._gpu.max_texture_size, 2)
+        shown = self._shown.colours if self._shown and self.budget_ms is None else None
+        colours = shown if shown and shown.storage == storage else Held.blank(self._gpu, storage, lane)
+        draw(
+            self._gpu,
+            layer.picture("resolved"),
+            Canvas(colours.texture.object, FLOATS, area, area),
+            Framing(layer.window, area),
         )
+        return colours
+
+    def _result(self) -> tuple[Picture, Window, tuple[Picture, Window] | None]:
+        """The model's output, the part of it that the source fills, and any colours to add."""
+        assert self._shown and self.output_range
+        ((size, padded), colours), (black, white) = self._shown, self.output_range
+        output = self.worker.peek_output(self._fitter.output)
+        picture, channels = output._picture(scale=1 / (white - black), bias=-black / (white - black))
+        width, height = (max(size[axis] * picture.size[axis] // padded[axis], 1) for axis in (0, 1))
+        chroma = (picture_of(colours, "HWC", 0, 0)[0], (0, 0, *size)) if colours and channels == 1 else None
+        return picture._replace(size=(width, height)), (0, 0, width, height), chroma
+
+
+def _test_card() -> np.ndarray:
+    y, x = np.mgrid[0:64, 0:64] / 63
+    card = np.stack([x, y, (np.sin(x * 9) * np.cos(y * 7) + 1) / 2], axis=-1).astype(np.float32)
+    card[8:24, 8:24], card[40:56, 40:56] = 1, 0
+    return card
+
+
+def _range_of(result: np.ndarray) -> Range:
+    """A guess, from what the model makes of the test card."""
+    sample = result.ravel()[:: result.size // 20_000 | 1]
+    low, high = np.percentile(sample.astype(np.float32), [10, 90])  # models overshoot at edges
+    for black, white in _USUAL_RANGES:
+        margin = (white - black) / 4
+        if black - margin <= low and black + margin <= high <= white + margin:
+            return black, white
+    raise ModelError(
+        f"expected outputs from 0 to 1, -1 to 1 or 0 to 255, got {low:.3g} to {high:.3g} for a test card; "
+        "give the model's output range"
+    )

@@ -5,79 +5,94 @@ from __future__ import annotations
 import logging
 import random
 import secrets
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from . import report
-from .compiler.graph import Constant, Value
+from .batching import Batching
+from .compilation import Compiled, compile_model
+from .compiler.graph import Input
 from .compiler.target import Target
-from .compiler.tiling import Array, overflow
+from .compiler.tiling import Array, DType, Shape, Storage, overflow, storage_for
 from .errors import InputError
-from .expression import Expression, Recipe, literal, split
-from .frontend.lowering import MOST_DECIDING, Lowered, NeedsValues
-from .frontend.network import Network
+from .feeds import Feed, Form
+from .frontend.lowering import MOST_DECIDING, NeedsValues
+from .frontend.network import UNKNOWN, Network
 from .frontend.operators.randomness import ENTROPY
 from .gl.device import Device, Texture
 from .gl.replay import Replay
+from .gl.timers import Stopwatch
 from .model import Model
-from .plan import Output, compile_plan
+from .pacing import Pacer, Piece
 from .recent import Recent
 from .symbols import Symbol, network_of, structure
-from .tail import HEAVY, Tail, values_in
-from .transfer import Held, storage_for
+from .tail import Later, Tail
+from .transfer import Held
+from .turns import Steps, at_once, finish
 
 _log = logging.getLogger("texelnet")
 _MOST_PLANS = 8
+_IDLE_BYTES = 32 << 20  # of textures, which plans other than the last two may keep
+
+_IDENTITY = Network([], {}, {"x": UNKNOWN}, {"x": UNKNOWN})
+
+Results = dict[str, Held | Later]
 
 
-class Feed(NamedTuple):
-    expression: Expression
-    array: Callable[[], Array]
-    """Asked for only if the input's values decide a shape."""
+class Loaded:
+    """A compiled model with its GL objects."""
 
+    def __init__(self, compiled: Compiled, replay: Replay) -> None:
+        self.compiled, self.replay = compiled, replay
+        self.sides: dict[int, dict[int, Texture]] = {}
+        """Two sets of textures for the outputs: a sliced run writes one while the other is read."""
+        self.timed: deque[tuple[list[Piece], Stopwatch]] = deque(maxlen=256)
 
-class Later(NamedTuple):
-    """An output that the tail makes."""
+    @cached_property
+    def pacer(self) -> Pacer:
+        return Pacer(self.replay.plan.dispatches, self.replay.device.slowness)
 
-    tail: Tail
-    name: str
+    def outputs(self, side: int | None) -> dict[int, Texture]:
+        """Without a side, new textures."""
+        if side in self.sides:
+            return self.sides[side]
+        role = object() if side is None else side
+        storages = {output.number: output.storage for output in self.replay.plan.outputs.values()}
+        made = {n: self.replay.texture((role, n), one.tiling.size, one.lane) for n, one in storages.items()}
+        return made if side is None else self.sides.setdefault(side, made)
 
-    def numpy(self) -> Array:
-        return self.tail.arrays[self.name]
+    def textures(self) -> set[Texture]:
+        return {*self.replay.scratch.values(), *(one for side in self.sides.values() for one in side.values())}
 
-
-@dataclass
-class Compiled:
-    replay: Replay
-    lowered: Lowered
-    on_host: list[str]
-    """The outputs that come from the tail."""
-    textures: dict[int, Texture]
-
-    def summary(self) -> str:
-        plan, lines = self.replay.plan, []
-        for name, item in self.lowered.values.items():
-            if isinstance(item, Value) and item in plan.outputs:
-                lines.append(f"gives {name!r}: {item.dtype} {item.shape}")
-        if self.on_host:
-            lines.append(f"On the host, when {' or '.join(map(repr, self.on_host))} is asked for:")
-            lines.append("  cut what the GPU gave to the sizes that it counted")
-            back = ", back on the GPU"
-            lines += [f"  {node}{back if node.kind in HEAVY else ''}" for node in self.lowered.tail]
-        return "\n".join([report.summary(plan), *lines])
+    def release(self) -> None:
+        self.replay.release()
+        self.sides = {}
 
 
 class Engine:
-    def __init__(self, gpu: Device, model: Model, target: Target, seed: int | None = None) -> None:
-        self.gpu, self.model, self.target = gpu, model, target
-        self.plans: Recent[Compiled] = Recent(_MOST_PLANS)
-        self.latest: Compiled | None = None
+    def __init__(
+        self,
+        gpu: Device,
+        model: Model,
+        target: Target,
+        seed: int | None = None,
+        precise: Collection[str] = (),
+        batching: Batching | None = None,
+    ) -> None:
+        self.gpu, self.model, self.target, self.batching = gpu, model, target, batching
+        self.plans: Recent[Loaded] = Recent(_MOST_PLANS)
+        self.latest: Loaded | None = None
+        self.side = 0
         self.reseed(seed)
+        self._precise = frozenset(precise)
         self._deciding: set[str] = set()  # the inputs whose values decide shapes
-        self._uploads: dict[str, Held] = {}
+        self._rooms: dict[Hashable, Held] = {}
+        self._live: dict[str, tuple[Array, Feed]] = {}
+        self._revision = model.constants.revision
         self._helpers: Recent[Engine] = Recent(256)  # for the heavy nodes of a tail
         self._pool = object()
 
@@ -85,39 +100,70 @@ class Engine:
         self._seed = secrets.randbits(32) if seed is None else random.Random(seed).getrandbits(32)
         self._runs = 0
 
+    def storage(self, shape: Shape, dtype: DType, axis: int | None = None) -> Storage:
+        return storage_for(shape, dtype, self.target.max_texture_size, axis)
+
+    def room(self, role: Hashable, storage: Storage, dtype: DType, channel_axis: int | None = None) -> Held:
+        """A texture that the next call for this role gives again, if it fits."""
+        if (held := self._rooms.get(role)) is None or (held.storage, held.dtype) != (storage, dtype):
+            held = self._rooms[role] = Held.blank(self.gpu, storage, dtype, channel_axis)
+        return held
+
     def upload(self, name: str, array: Array) -> Feed:
         """An array as an input, in a texture that the next array for that input will overwrite."""
         if problem := overflow(array):
             raise InputError(problem)
-        storage = storage_for(array.shape, array.dtype, self.target.max_texture_size)
-        if (held := self._uploads.get(name)) is None or (held.storage, held.dtype) != (storage, array.dtype):
-            held = self._uploads[name] = Held.blank(self.gpu, storage, array.dtype)
-        held.upload(array)
-        return Feed(held.expression(), array.copy().view if array.size <= MOST_DECIDING else held.numpy)
+        held = self.room(("input", name), self.storage(array.shape, array.dtype), array.dtype).upload(array)
+        return held.feed(array.copy().view if array.size <= MOST_DECIDING else None)
 
-    def compile(self, feeds: Mapping[str, Feed]) -> tuple[Compiled, dict[Hashable, Any]]:
-        """The plan for these inputs, from the cache if it is there, and what to bind to it."""
-        if missing := [name for name in self.model.inputs if name not in feeds]:
-            raise InputError(f"expected a value for each input, got none for {', '.join(map(repr, missing))}")
-        deciding = self._deciding
-        expressions = [literal(feeds[n].array()) if n in deciding else feeds[n].expression for n in self.model.inputs]
-        recipe, bindings = split(expressions)
-        try:
-            compiled = self.plans.obtain(recipe, lambda: self._build(recipe))
-        except NeedsValues as needed:
-            deciding |= needed.names
-            return self.compile(feeds)
-        bindings[ENTROPY] = (*divmod(self._runs % 2**32, 65536), *divmod(self._seed, 65536))
-        return compiled, bindings | _objects(compiled.textures)
+    def obtain(self, feeds: Mapping[str, Feed]) -> Loaded:
+        """The plan for these inputs, from the cache if it is there."""
+        loaded = self.plans.touch(self._forms(feeds))
+        return loaded if loaded and loaded.replay.is_allocated else finish(self.loading(feeds))
 
-    def run(self, compiled: Compiled, bindings: dict[Hashable, Any], borrowed: bool = True) -> dict[str, Held | Later]:
+    def loading(self, feeds: Mapping[str, Feed], call: Callable[[Any], Steps[Any]] = at_once) -> Steps[Loaded]:
+        """`call` runs the compiler. Where that is not at once, few new programs matter more than the last speed."""
+        forms, model = self._forms(feeds), self.model.frozen()
+        if (loaded := self.plans.get(forms)) is None:
+            key = forms, self.target, self._precise, self.batching and self.batching.most
+            if (compiled := model.compiled.get(key)) is None:
+                familiar = self.latest.replay.plan if self.latest and call is not at_once else None
+                options = self.target, self._precise, self.batching, familiar
+                try:
+                    compiled = model.compiled[key] = yield from call(
+                        partial(compile_model, model, dict(forms[1]), *options)
+                    )
+                except NeedsValues as needed:
+                    self._deciding |= needed.names
+                    return (yield from self.loading(feeds, call))
+                if _log.isEnabledFor(logging.DEBUG):
+                    _log.debug("compiled a plan\n%s", compiled.summary())
+            loaded = Loaded(compiled, Replay(self.gpu, compiled.plan, self._pool))
+            yield from loaded.replay.load()
+        self._make_room(loaded)
+        yield from loaded.replay.allocate()
+        self.plans.pop(forms, None)
+        return self.plans.obtain(forms, lambda: loaded)
+
+    def bind(self, feeds: Mapping[str, Feed]) -> dict[Hashable, Any]:
+        bindings: dict[Hashable, Any] = {ENTROPY: (*divmod(self._runs % 2**32, 65536), *divmod(self._seed, 65536))}
+        for place, (name, feed) in enumerate({**feeds, **self._live_feeds()}.items()):
+            for number, bound in enumerate(feed.bind(place)):
+                bindings[name, number] = bound
+        return bindings
+
+    def run(self, loaded: Loaded, bindings: dict[Hashable, Any], borrowed: bool = True) -> Results:
         """Queue a run. Borrowed results are in textures that the next run overwrites."""
-        textures = compiled.textures if borrowed else self._new_textures(compiled)
-        compiled.replay.run(bindings | _objects(textures))
-        self.latest, self._runs = compiled, self._runs + 1
+        textures = loaded.outputs(self.side if borrowed else None)
+        loaded.replay.run(bindings | objects(textures))
+        return self.conclude(loaded, textures)
+
+    def conclude(self, loaded: Loaded, textures: Mapping[int, Texture]) -> Results:
+        """Count a run whose last dispatch is queued."""
+        self.latest, self._runs, compiled = loaded, self._runs + 1, loaded.compiled
         held = {
             value: Held(self.gpu, textures[output.number], output.storage, output.dtype, output.channel_axis)
-            for value, output in compiled.replay.plan.outputs.items()
+            for value, output in compiled.plan.outputs.items()
         }
         tail = Tail(compiled.lowered, compiled.on_host, held, self._run_alone)
         values: Mapping[str, Any] = compiled.lowered.values
@@ -125,51 +171,69 @@ class Engine:
             name: Later(tail, name) if name in compiled.on_host else held[values[name]] for name in self.model.outputs
         }
 
-    def warm_up(self, compiled: Compiled, bindings: dict[Hashable, Any]) -> None:
-        """Some drivers compile only at the first dispatch. This leaves the last run's results as they are."""
-        textures = self._new_textures(compiled)
-        compiled.replay.run(bindings | _objects(textures))
-        self.latest = self.latest if self._runs else compiled
+    def warming(self, loaded: Loaded) -> Steps[None]:
+        """Reads no input, and leaves all results as they are."""
+        for number, dispatch in enumerate(loaded.replay.plan.dispatches):
+            if loaded.replay.is_allocated:  # runs between the steps may have released it
+                blanks = {
+                    value.key: self.gpu.scratch("blank", (1, 1), one.lane)
+                    for value, one in dispatch.reads.items()
+                    if isinstance(value, Input)
+                }
+                numbers = {one.key: (0, 0, 0, 0) for one in dispatch.uniforms}
+                loaded.replay.warm_up(number, blanks | numbers | objects(loaded.outputs(self.side)))
+            yield None
+        self.latest = self.latest if self._runs else loaded
+
+    def memory(self) -> report.Memory:
+        plans = {*self.plans.values(), *filter(None, [self.latest])}
+        busy = (self.latest.textures() if self.latest else set()) | {held.texture for held in self._rooms.values()}
+        free = set().union(*(loaded.textures() for loaded in plans)) - busy
+        return report.Memory(_nbytes(busy), _nbytes(free), report.weight_bytes(loaded.replay.plan for loaded in plans))
+
+    def trim(self) -> None:
+        for forms in [forms for forms, loaded in self.plans.items() if loaded is not self.latest]:
+            del self.plans[forms]
+        self._helpers.clear()
 
     def close(self) -> None:
         self.latest = None
-        for held in self.plans, self._uploads, self._helpers:
+        for held in self.plans, self._rooms, self._live, self._helpers:
             held.clear()
 
-    def _build(self, recipe: Recipe) -> Compiled:
-        lowered = self.model.lower(dict(zip(self.model.inputs, recipe.build(), strict=True)))
-        wanted, on_host = [], []
-        for name in self.model.outputs:
-            item = lowered.values.get(name)
-            if isinstance(item, Value) and not (isinstance(item, Constant) and overflow(item.array)):
-                wanted.append(item)
-            else:
-                on_host.append(name)
-        wanted += [one for item in lowered.values.values() for one in values_in(item) if not isinstance(one, Constant)]
-        plan = compile_plan(wanted, self.target)
-        textures = {
-            output.number: self.gpu.shared(
-                (self._pool, output.number, output.storage.tiling.size, output.storage.lane),
-                lambda output=output: self._texture(output),  # type: ignore[misc]
-            )
-            for output in plan.outputs.values()
-        }
-        compiled = Compiled(Replay(self.gpu, plan, self._pool), lowered, on_host, textures)
-        if _log.isEnabledFor(logging.DEBUG):
-            _log.debug("compiled a plan\n%s", compiled.summary())
-        return compiled
+    def _forms(self, feeds: Mapping[str, Feed]) -> tuple[int, tuple[tuple[str, Form], ...]]:
+        if len(feeds) < len(self.model.inputs):
+            self.model.check_complete(feeds)
+        if self._revision != self.model.constants.revision:
+            self._revision = self.model.constants.revision
+            self.plans.clear()
+        feeds = {name: feeds[name] for name in self.model.inputs} | self._live_feeds()
+        deciding = self._deciding
+        return self._revision, tuple(
+            (name, one.literal() if name in deciding else one.form) for name, one in feeds.items()
+        )
 
-    def _new_textures(self, compiled: Compiled) -> dict[int, Texture]:
-        return {output.number: self._texture(output) for output in compiled.replay.plan.outputs.values()}
+    def _live_feeds(self) -> dict[str, Feed]:
+        live = self.model.constants.live
+        for name, array in live.items():
+            if name not in self._live or self._live[name][0] is not array:
+                self._live[name] = array, self.upload(name, array)
+        return {name: self._live[name][1] for name in live}
 
-    def _texture(self, output: Output) -> Texture:
-        return self.gpu.texture(output.storage.tiling.size, output.storage.lane)
+    def _make_room(self, coming: Loaded) -> None:
+        """Textures are quick to make again, and large: a window that is dragged must not heap them up."""
+        idle = 0
+        for loaded in reversed(self.plans.values()):
+            if loaded is not self.latest and loaded is not coming:
+                idle += loaded.replay.plan.activation_bytes
+                if idle > _IDLE_BYTES:
+                    loaded.release()
 
     def _run_alone(self, key: Hashable, network: Network, arrays: Mapping[str, Array]) -> list[Array]:
         with self.gpu:
             engine = self._helpers.obtain(key, lambda: Engine(self.gpu, Model(network), self.target, self._seed))
             feeds = {name: engine.upload(name, array) for name, array in arrays.items()}
-            return [result.numpy() for result in engine.run(*engine.compile(feeds)).values()]
+            return [result.numpy() for result in engine.run(engine.obtain(feeds), engine.bind(feeds)).values()]
 
 
 def compute(gpu: Device, wanted: Sequence[Symbol]) -> dict[Symbol, Held | Later]:
@@ -183,8 +247,20 @@ def compute(gpu: Device, wanted: Sequence[Symbol]) -> dict[Symbol, Held | Later]
             name: engine.upload(name, one.leaf) if isinstance(one.leaf, np.ndarray) else one.leaf._feed()
             for name, one in inputs.items()
         }
-        return dict(zip(wanted, engine.run(*engine.compile(feeds), borrowed=False).values(), strict=True))
+        results = engine.run(engine.obtain(feeds), engine.bind(feeds), borrowed=False)
+        return dict(zip(wanted, results.values(), strict=True))
 
 
-def _objects(textures: Mapping[int, Texture]) -> dict[Hashable, Any]:
+def evaluate(gpu: Device, feed: Feed) -> Held:
+    """What a feed gives now, in a texture of its own."""
+    with gpu:
+        engine = gpu.plans.obtain(feed.form, lambda: Engine(gpu, Model(_IDENTITY), gpu.target()))
+        return engine.run(engine.obtain({"x": feed}), engine.bind({"x": feed}), borrowed=False)["x"]
+
+
+def objects(textures: Mapping[int, Texture]) -> dict[Hashable, Any]:
     return {number: texture.object for number, texture in textures.items()}
+
+
+def _nbytes(textures: Collection[Texture]) -> int:
+    return sum(one.object.width * one.object.height * 4 * int(one.object.dtype[-1]) for one in textures)

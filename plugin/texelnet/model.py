@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from .calls import Operand, stand_ins, symbols, tracing
 from .compiler.graph import Value, full, placeholder
 from .compiler.tiling import DType, Shape
+from .constants import Constants
 from .conversions import Range
 from .errors import InputError, ModelError
 from .frontend.dynamic import Resizer, freed
 from .frontend.lowering import Hook, Lowered, Walk, check_supported, lower
 from .frontend.network import Network, Spec
+from .inline import function_of
 from .symbols import Call
 
 if TYPE_CHECKING:
@@ -43,11 +47,16 @@ class Model:
         at_opset: Callable[[int], Network] | None = None,
     ) -> None:
         check_supported(network)
-        self._network, self.dynamic, self._at_opset = network, dynamic, at_opset
+        self.constants, self.dynamic, self._at_opset = Constants(network), dynamic, at_opset
+        self.compiled: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()  # what its workers share
         self.inputs = {name: freed(spec) if dynamic else spec for name, spec in network.inputs.items()}
         self.outputs = {name: freed(spec) if dynamic else spec for name, spec in network.outputs.items()}
         self.input_range = _range("input_range", input_range, network.metadata)
         self.output_range = _range("output_range", output_range, network.metadata)
+
+    @property
+    def _network(self) -> Network:
+        return self.constants.network
 
     def __repr__(self) -> str:
         return f"<Model from {_listed(self.inputs)} to {_listed(self.outputs)}>"
@@ -59,24 +68,63 @@ class Model:
             hint = "; load the model with dynamic=True to free its sizes" if freeable else ""
             raise InputError(f"expected the input {name!r} to be {spec}, got {Spec(shape, dtype)}{hint}")
 
+    def check_state(self, name: str, output: str, shape: Shape, dtype: DType) -> None:
+        if not (spec := self.inputs[name]).admits(shape) or dtype != spec.dtype:
+            raise InputError(
+                f"expected the output {output!r} to fit the input {name!r}, which is {spec}, got {Spec(shape, dtype)}"
+            )
+
     def input_spec(self, name: str) -> Spec:
         if name not in self.inputs:
             raise InputError(f"expected one of the inputs {', '.join(map(repr, self.inputs))}, got {name!r}")
         return self.inputs[name]
+
+    def output_name(self, name: str | None) -> str:
+        """It may be left out where there is only one."""
+        if name is None and len(self.outputs) == 1:
+            [name] = self.outputs
+        if name not in self.outputs:
+            raise InputError(
+                f"expected the name of one of the outputs {', '.join(map(repr, self.outputs))}, got {name!r}"
+            )
+        return name
+
+    def check_complete(self, names: Container[str]) -> None:
+        if missing := [f"{name!r}: {spec}" for name, spec in self.inputs.items() if name not in names]:
+            raise InputError(f"expected a value for each input, got none for {', '.join(missing)}")
 
     def exported_shape(self, name: str) -> tuple[int | str | None, ...] | None:
         """An input's shape as the file declares it, also when `dynamic` has freed it."""
         return self._network.inputs[name].shape
 
     def lower(self, inputs: Mapping[str, Value]) -> Lowered:
-        """The graph for these inputs."""
+        """The graph for these inputs, among which may be constants that change."""
         return lower(self._network, _folded(inputs), self._resizer(inputs))
+
+    def frozen(self) -> Model:
+        """This model with the constants that it has now, for use in another thread."""
+        model = copy.copy(self)
+        model.constants = copy.copy(self.constants)
+        return model
+
+    def written(self, inputs: Mapping[str, Value] | None = None) -> Network:
+        """The network as a file would have it; for given inputs, with the sizes that `dynamic` rewrites for them."""
+        from .frontend import writer  # importing onnx is slow
+
+        if inputs and (resizer := self._resizer(inputs)):
+            lower(self._network, _folded(inputs), resizer)
+            return resizer.applied(self._network)
+        return self._in_opset(writer.oldest_opset(self._network)) if self._at_opset else self._network
+
+    def to_glsl(self, name: str = "network") -> str:
+        """A small network that treats each pixel or row alone, as a GLSL function to paste into a shader."""
+        return function_of(self.inputs, self.lower, list(self.outputs), name)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX file, with the ranges as its metadata."""
         from .frontend import writer  # importing onnx is slow
 
-        network = self._at_opset(writer.oldest_opset(self._network)) if self._at_opset else self._network
+        network = self.written()
         ranges = {"input_range": self.input_range, "output_range": self.output_range}
         metadata = {key: f"{pair[0]!r},{pair[1]!r}" for key, pair in ranges.items() if pair}
         writer.save(replace(network, metadata=network.metadata | metadata), path)
@@ -100,11 +148,18 @@ class Model:
 
             if opset is None:
                 return network
-            return self._at_opset(opset) if self._at_opset else upgraded(network, opset)
+            return self._in_opset(opset) if self._at_opset else upgraded(network, opset)
 
         results, called = stand_ins(operands, build) or [()] * len(self.outputs), Call(operands, written)
         outputs = {name: Operand(results[index], called, index) for index, name in enumerate(self.outputs)}
         return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+
+    def _in_opset(self, opset: int) -> Network:
+        assert self._at_opset
+        network = self._at_opset(opset)
+        return replace(
+            network, constants=network.constants | {name: self.constants[name] for name in self.constants.replaced}
+        )
 
     def _sized_for(self, operands: Sequence[Operand]) -> Network:
         """The network with any sizes that `dynamic` rewrites for these inputs written in."""
@@ -128,6 +183,7 @@ class Model:
         exported = {
             name: x if declared[name].admits(x.shape) else placeholder(_as_exported(declared[name], x.shape), x.dtype)
             for name, x in _folded(inputs).items()
+            if name in declared
         }
         return Resizer(self._network, exported)
 

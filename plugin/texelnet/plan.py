@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from .compiler.convolution import Convolution
 from .compiler.detection import RegionPool, Suppression
@@ -12,13 +14,12 @@ from .compiler.index import axes_of
 from .compiler.matrix import MatrixProduct
 from .compiler.memory import Slot, Span, assign_slots, place_barriers
 from .compiler.ordering import Search, Sort
-from .compiler.pictures import Grade, Resample
 from .compiler.placement import channel_axis, precise_values
 from .compiler.reduction import Moments, Reduction
 from .compiler.schedule import Step, schedule
 from .compiler.target import Target
 from .compiler.tiling import DType, Storage, Tiling
-from .kernels import conv, detection, matmul, ordering, picture, pointwise, reduce
+from .kernels import conv, detection, matmul, ordering, pointwise, reduce
 from .kernels.shader import Dispatch, Progress
 
 _KERNELS: dict[type, Callable[[Step, Progress], list[Dispatch]]] = {
@@ -31,8 +32,6 @@ _KERNELS: dict[type, Callable[[Step, Progress], list[Dispatch]]] = {
     Suppression: detection.lower_suppression,
     RegionPool: detection.lower_regions,
     Moments: reduce.lower,
-    Resample: picture.lower,
-    Grade: picture.lower,
 }
 
 
@@ -54,24 +53,28 @@ class Plan:
     """For each dispatch, whether it must wait for those before it."""
     places: dict[Value, Slot | Output]
     outputs: dict[Value, Output]
+    choices: dict[Hashable, Any]
+    """How its kernels were cut into work groups."""
 
-    @property
+    @cached_property
     def slots(self) -> list[Slot]:
         return list(dict.fromkeys(place for place in self.places.values() if isinstance(place, Slot)))
 
-    @property
+    @cached_property
     def activation_bytes(self) -> int:
         return sum(slot.nbytes for slot in self.slots) + sum(
             {out.number: out.storage.nbytes for out in self.outputs.values()}.values()
         )
 
 
-def compile_plan(outputs: Iterable[Value], target: Target, fixed: Storage | None = None) -> Plan:
-    """`fixed` is the storage of a lone output whose texture exists already."""
-    computed = {value: _computed(value, target, fixed) for value in outputs}
+def compile_plan(
+    outputs: Iterable[Value], target: Target, precise: Iterable[Value] = (), familiar: Plan | None = None
+) -> Plan:
+    """`precise` outputs stay 32-bit. Where it costs little speed, kernels are cut as those of `familiar` were."""
+    computed = {value: _computed(value, target) for value in outputs}
     wanted = list(dict.fromkeys(computed.values()))
-    graph = ancestry(wanted)
-    progress = Progress(target, precise_values(graph), dict.fromkeys(wanted, fixed) if fixed else {})
+    wide = precise_values(ancestry(wanted)) | {computed[value] for value in precise}
+    progress = Progress(target, wide, familiar.choices if familiar else {})
     dispatches = []
     for step in schedule(wanted):
         if 0 in step.shape:
@@ -97,12 +100,12 @@ def compile_plan(outputs: Iterable[Value], target: Target, fixed: Storage | None
         return {places[value] for value in values if value in places}
 
     barriers = place_barriers((textures(dispatch.reads), textures(dispatch.writes)) for dispatch in dispatches)
-    return Plan(dispatches, barriers, places, results)
+    return Plan(dispatches, barriers, places, results, progress.choices)
 
 
-def _computed(output: Value, target: Target, fixed: Storage | None) -> Value:
+def _computed(output: Value, target: Target) -> Value:
     """The value whose texture will be the output's."""
-    if isinstance(output, View) and not fixed and rearrangement(output) is not None:
+    if isinstance(output, View) and rearrangement(output) is not None:
         # NHWC and NCHW are the same texels, so a last transpose may need no pass.
         inner, outer = channel_axis(output.source), channel_axis(output)
         if inner is not None and outer is not None:

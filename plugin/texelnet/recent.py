@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -12,8 +12,8 @@ Item = TypeVar("Item")
 class Recent(OrderedDict[Hashable, Item]):
     """Keeps the items that were asked for last."""
 
-    def __init__(self, capacity: int) -> None:
-        super().__init__()
+    def __init__(self, capacity: int, items: Iterable[tuple[Hashable, Item]] = ()) -> None:
+        super().__init__(items)
         self.capacity = capacity
 
     def obtain(self, key: Hashable, make: Callable[[], Item]) -> Item:
@@ -22,4 +22,9 @@ class Recent(OrderedDict[Hashable, Item]):
         self[key] = item
         if len(self) > self.capacity:
             self.popitem(last=False)
+        return item
+
+    def touch(self, key: Hashable) -> Item | None:
+        if (item := self.get(key)) is not None:
+            self.move_to_end(key)
         return item

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .plan import Plan
@@ -32,7 +31,7 @@ class Profile(list[Timing]):
 
 @dataclass(frozen=True)
 class Memory:
-    """A worker's bytes on the GPU. Activations are busy if the latest plan uses them, else free."""
+    """A worker's bytes on the GPU. Textures are busy if its latest runs use them, else free."""
 
     busy_bytes: int
     free_bytes: int
@@ -49,15 +48,6 @@ def profile(plan: Plan, seconds: Iterable[float]) -> Profile:
     return Profile(Timing(dispatch.name, float(time), dispatch.flops, dispatch.nbytes) for dispatch, time in pairs)
 
 
-def memory(latest: Plan | None, plans: Sequence[Plan]) -> Memory:
-    held: Counter[tuple[int, Hashable]] = Counter()
-    for plan in plans:  # plans share the textures that they have in common
-        held |= Counter((slot.nbytes, (slot.width, slot.lane)) for slot in plan.slots)
-        held |= Counter({(out.storage.nbytes, out.number): 1 for out in plan.outputs.values()})
-    busy = latest.activation_bytes if latest else 0
-    return Memory(busy, sum(nbytes for nbytes, _ in held.elements()) - busy, _weight_bytes(plans))
-
-
 def summary(plan: Plan) -> str:
     lines = [
         f"{number:4} {'|' if barrier else ' '} {dispatch.name:44} {dispatch.flops / 1e9:8.3f} GFLOP "
@@ -66,10 +56,10 @@ def summary(plan: Plan) -> str:
     ]
     totals = (
         f"{len(plan.dispatches)} dispatches (| marks a barrier before one), "
-        f"{plan.activation_bytes / 1e6:.1f} MB of activations, {_weight_bytes([plan]) / 1e6:.2f} MB of weights"
+        f"{plan.activation_bytes / 1e6:.1f} MB of activations, {weight_bytes([plan]) / 1e6:.2f} MB of weights"
     )
     return "\n".join([*lines, totals])
 
 
-def _weight_bytes(plans: Iterable[Plan]) -> int:
-    return sum(map(len, {dispatch.constants for plan in plans for dispatch in plan.dispatches}))
+def weight_bytes(plans: Iterable[Plan]) -> int:
+    return sum({one.digest: len(one.constants) for plan in plans for one in plan.dispatches}.values())

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,16 @@ RunOnGpu = Callable[[Hashable, Network, Mapping[str, Array]], list[Array]]
 
 def values_in(item: Item) -> list[Value]:
     return [item.padded, item.count] if isinstance(item, Counted) else item if isinstance(item, list) else [item]
+
+
+class Later(NamedTuple):
+    """An output that the tail makes."""
+
+    tail: Tail
+    name: str
+
+    def numpy(self) -> Array:
+        return self.tail.arrays[self.name]
 
 
 @dataclass

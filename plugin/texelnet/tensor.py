@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import calls, conversions
+from . import calls, conversions, luts
 from .arithmetic import Arithmetic
 from .compiler.graph import Constant, placeholder
-from .compiler.tiling import Array, DType, Shape, Tiling, overflow
+from .compiler.tiling import Array, DType, Shape, Tiling, lane_type, overflow, storage_for
 from .conversions import PerChannel, Range, check_choice, four
-from .engine import Feed, Later, compute
+from .engine import compute
 from .errors import DeviceError, InputError
-from .expression import Expression, parameter
+from .feeds import Feed
 from .frontend.network import Spec
 from .gl.context import Context, attach
+from .gl.copying import Buffer, copy, in_buffer
 from .gl.device import Device
-from .gl.readback import Fence
-from .gl.surfaces import Framebuffer, Texture
+from .gl.drawing import Finish, Picture
+from .gl.surfaces import Drawable, Rectangle, Texture
+from .jobs import Job
+from .kernels.source import render
+from .presenting import coloured, photograph, picture_of, present
 from .symbols import Symbol
-from .transfer import Download, Held, present, storage_for
+from .tail import Later
+from .transfer import Download, Held
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -36,12 +41,17 @@ class Tensor(Arithmetic):
     """An array in a texture: four channels to a texel, and a tile for each image and channel slice."""
 
     device = "gpu"
+    _kinds: ClassVar[dict[str, Any]] = {}  # the classes of other devices
     name: str | None = None
     _gpu: Device
     _content: Held | Later | Symbol | str
     """In a texture; or still to be computed, by a model's tail or by operators; or why there is none any more."""
     _range: Range | None = None
     _leaf: weakref.ref[Symbol] | None = None
+
+    def __new__(cls, *_: object, device: str = "gpu", **options: object) -> Self:
+        check_choice("device", device, ["gpu", *cls._kinds])
+        return super().__new__(cls._kinds.get(device, cls))
 
     def __init__(
         self,
@@ -52,21 +62,20 @@ class Tensor(Arithmetic):
         name: str | None = None,
         max_texture_size: int | None = None,
     ) -> None:
-        check_choice("device", device, ["gpu"])
         array, self._gpu, self.name = as_array(array), attach(ctx), name
-        self._content = _uploaded(self._gpu, array, max_texture_size)
+        self._content = uploaded(self._gpu, array, max_texture_size)
 
     @classmethod
     def zeros(
         cls, shape: int | Sequence[int], dtype: DTypeLike = np.float32, ctx: Context | None = None, **options: Any
     ) -> Tensor:
-        return Tensor(np.broadcast_to(np.zeros((), dtype), shape), ctx, **options)
+        return Tensor(np.zeros(shape, dtype), ctx, **options)
 
     @staticmethod
     def _of(
         gpu: Device, content: Held | Later | Symbol, name: str | None = None, range_: Range | None = None
     ) -> Tensor:
-        tensor = Tensor.__new__(Tensor)
+        tensor = object.__new__(Tensor)
         tensor._gpu, tensor._content, tensor.name, tensor._range = gpu, content, name, range_
         return tensor
 
@@ -116,15 +125,27 @@ class Tensor(Arithmetic):
         self._end("closed")
         self._gpu.collect()
 
-    def to(self, device: str) -> Tensor:
-        check_choice("device", device, ["gpu"])
-        return self
+    def to(self, device: str, ctx: Context | None = None) -> Tensor:
+        """On "gpu" or "cpu". A download returns at once, and the new tensor's `fence` passes when it has arrived."""
+        check_choice("device", device, ["gpu", *self._kinds])
+        if device == "gpu":
+            if ctx is not None and attach(ctx) is not self._gpu:
+                raise DeviceError("expected a tensor to go between two contexts by way of the CPU")
+            return self
+        with self._gpu as gpu:
+            arrival: Job[Array] = self.download_async().job(gpu)
+        return self._kinds[device]._later(arrival, self.name, self._range)
 
-    def upload(self, array: ArrayLike) -> None:
-        """Replace the contents by an array of the same shape and dtype."""
-        array = as_array(array)
-        if (array.shape, array.dtype) != (self.shape, self.dtype):
-            raise InputError(f"expected {Spec(self.shape, self.dtype)}, got {Spec(array.shape, array.dtype)}")
+    def upload(self, array: Tensor | ArrayLike) -> None:
+        """Replace the contents by those of an array or a tensor of the same shape and dtype."""
+        if isinstance(array, Tensor) and array.device == "gpu":
+            self._check_alike(array)
+            if (source := array._held()).gpu is not self._gpu:
+                raise DeviceError("expected a tensor of this one's OpenGL context, got one from another")
+            self._release_leaf()
+            self._held().fill(source.tiled)
+            return
+        self._check_alike(array := as_array(array._read() if isinstance(array, Tensor) else array))
         held = self._held()
         self._release_leaf()
         held.upload(array)
@@ -139,8 +160,7 @@ class Tensor(Arithmetic):
         if isinstance(content := self._computed(), Held):
             return content.download()
         with self._gpu as gpu:
-            snapshot = self.copy()
-            return Download(Fence(gpu), snapshot.numpy)
+            return Download.behind_fence(gpu, self.copy().numpy)
 
     def copy(self) -> Tensor:
         """A tensor of its own with the same contents, made on the GPU."""
@@ -155,7 +175,7 @@ class Tensor(Arithmetic):
         pending = self._content if isinstance(self._content, Symbol) else None
         if pending is not None and pending.stand_ins and pending.depth < _MOST_PENDING:
             return pending
-        self._expression()  # computes it, which may leave a leaf
+        self._feed()  # computes it, which may leave a leaf
         if (leaf := self._leaf() if self._leaf else None) is None:
             leaf = Symbol([placeholder(*self._type())], leaf=self)
             self._leaf = weakref.ref(leaf)
@@ -163,30 +183,31 @@ class Tensor(Arithmetic):
 
     def to_texture(
         self,
-        target: Texture | Framebuffer,
+        target: Drawable,
         *,
         batch: int = 0,
         from_channel: int = 0,
         layout: str | None = None,
         scale: PerChannel | None = None,
         bias: PerChannel | None = None,
-        lut: Tensor | ArrayLike | None = None,
+        lut: Any = None,
         origin: str = "bottom",
         swizzle: str = "rgba",
         mask: str = "rgba",
         linear: bool = False,
+        viewport: Rectangle | None = None,
     ) -> None:
-        """Write `scale * value + bias` of one image to a texture or framebuffer, resampled to its size.
+        """Write `scale * value + bias` of one image to a texture or framebuffer, resampled to its size or `viewport`.
 
-        `lut` is a colour table indexed [blue, green, red]. `swizzle` names the source of each component
-        ("rgba01"), and `mask` the components to write. `linear` is for targets that hold linear light.
+        `lut` is a colour table: a .cube file, a texture, or an array indexed [blue, green, red]. `swizzle` names the
+        source of each component ("rgba01"), and `mask` the components to write. `linear` is for linear light.
         """
         with self._gpu as gpu:
-            picture = self._picture(batch, from_channel, layout, scale, bias)
-            if lut is not None:
-                table = lut._expression() if isinstance(lut, Tensor) else _table(gpu, as_array(lut))
-                picture = picture.then(conversions.graded, table)
-            present(gpu, picture, target, origin, swizzle, mask, linear)
+            tables = (None, None) if lut is None else luts.lookups(gpu, lut._held() if isinstance(lut, Tensor) else lut)
+            picture, _ = self._picture(batch, from_channel, layout, scale, bias)
+            present(
+                gpu, picture, target, Finish(None, *tables, swizzle, linear, mask), origin=origin, viewport=viewport
+            )
 
     def to_image(
         self,
@@ -198,9 +219,27 @@ class Tensor(Arithmetic):
         bias: PerChannel | None = None,
     ) -> Image:
         """One image as a Pillow image: grey from one channel, RGBA from four, else RGB."""
-        image = photograph(self._gpu, self._picture(batch, from_channel, layout, scale, bias))
-        channels = conversions.sizes_by_letter(self.shape, layout or self._layout())["C"] - from_channel
+        with self._gpu as gpu:
+            picture, channels = self._picture(batch, from_channel, layout, scale, bias)
+            image = photograph(gpu, picture, picture.size)
         return image.getchannel(0) if channels == 1 else image.convert("RGB") if channels < 4 else image
+
+    def to_buffer(self, buffer: Buffer, *, offset: int = 0, stride: int | None = None) -> None:
+        """Write the elements in row-major order, on the GPU. `offset` and the first axis's `stride` are in bytes."""
+        with self._gpu as gpu:
+            held = self._held()
+            copy(gpu, held.tiled, in_buffer(gpu, buffer, held.shape, lane_type(held.dtype), offset, stride))
+
+    def bind(self, program: Any, name: str, unit: int) -> None:
+        """Set a moderngl program's sampler `name` and its `Tiling name_tiling`, and bind the texture to a unit."""
+        held = self._held()
+        if program.get(name, None) is None:
+            raise InputError(f"expected a program that uses a sampler named {name!r}")
+        program[name] = unit
+        for field, number in held.storage.tiling.fields.items():
+            if (uniform := program.get(f"{name}_tiling.{field}", None)) is not None:
+                uniform.value = number
+        held.texture.object.use(unit)
 
     def _picture(
         self,
@@ -209,11 +248,11 @@ class Tensor(Arithmetic):
         layout: str | None = None,
         scale: PerChannel | None = None,
         bias: PerChannel | None = None,
-    ) -> Expression:
+    ) -> tuple[Picture, int]:
+        """One image, and the number of its channels."""
         black, white = self._range or (0, 1)
-        numbers = parameter(four(scale, 1 / (white - black))), parameter(four(bias, -black / (white - black)))
-        options = {"layout": layout or self._layout(), "batch": batch, "from_channel": from_channel}
-        return self._expression().then(conversions.to_picture, *numbers, **options)
+        picture, count = picture_of(self._held(), layout or self._layout(), batch, from_channel)
+        return coloured(picture, count, four(scale, 1 / (white - black)), four(bias, -black / (white - black))), count
 
     def _known_layout(self) -> str | None:
         shape = self.shape
@@ -226,12 +265,17 @@ class Tensor(Arithmetic):
             return layout
         raise InputError(f"expected a layout such as 'NCHW' or 'NHWC', since the shape {self.shape} does not tell")
 
-    def _expression(self, spec: Spec | None = None, range_: Range | None = None) -> Expression:
-        """How to read this tensor, as the model input that has this type and range, if any."""
-        return self._held().expression()
-
     def _feed(self, spec: Spec | None = None, range_: Range | None = None) -> Feed:
-        return Feed(self._expression(spec, range_), self.numpy)
+        """How to read this tensor, as the model input that has this type and range, if any."""
+        return self._held().feed()
+
+    def _read(self) -> Array:
+        """The contents, not to be changed."""
+        return self.numpy()
+
+    def _check_alike(self, other: Tensor | Array) -> None:
+        if (other.shape, other.dtype) != (self.shape, self.dtype):
+            raise InputError(f"expected {Spec(self.shape, self.dtype)}, got {Spec(other.shape, other.dtype)}")
 
     def _call(self, kind: str, *operands: Any, **attributes: Any) -> Any:
         return call_operator(kind, operands, attributes)[0]
@@ -264,7 +308,7 @@ class Tensor(Arithmetic):
 
     def _held(self) -> Held:
         content = self._computed()
-        self._content = held = content if isinstance(content, Held) else _uploaded(self._gpu, as_array(content.numpy()))
+        self._content = held = content if isinstance(content, Held) else uploaded(self._gpu, as_array(content.numpy()))
         return held
 
     def _release_leaf(self) -> None:
@@ -278,7 +322,12 @@ class Tensor(Arithmetic):
         self._content = reason
 
 
-def as_array(value: ArrayLike) -> Array:
+def tensor_glsl() -> str:
+    """GLSL to paste into a shader, with which it can read any tensor's texture."""
+    return render("lib/tensor.glsl")
+
+
+def as_array(value: ArrayLike, for_gpu: bool = True) -> Array:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
@@ -287,27 +336,14 @@ def as_array(value: ArrayLike) -> Array:
         raise InputError(f"expected a tensor or an array of numbers, got {type(value).__name__}")
     if array.ndim > MAX_RANK:
         raise InputError(f"expected at most {MAX_RANK} axes, got the shape {array.shape}")
-    if problem := overflow(array):
+    if for_gpu and (problem := overflow(array)):
         raise InputError(problem)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-def _uploaded(gpu: Device, array: Array, max_texture_size: int | None = None) -> Held:
+def uploaded(gpu: Device, array: Array, max_texture_size: int | None = None) -> Held:
     limit = gpu.target(max_texture_size=max_texture_size).max_texture_size
     return Held.blank(gpu, storage_for(array.shape, array.dtype, limit), array.dtype).upload(array)
-
-
-def photograph(gpu: Device, picture: Expression) -> Image:
-    from PIL.Image import fromarray
-
-    pixels = picture.then(conversions.to_bytes)
-    shape, dtype = pixels.type
-    return fromarray(Held.blank(gpu, storage_for(shape, dtype, gpu.max_texture_size, 2), dtype).fill(pixels).numpy())
-
-
-def _table(gpu: Device, array: Array) -> Expression:
-    storage = storage_for(array.shape, array.dtype, gpu.max_texture_size, max(array.ndim - 1, 0))
-    return Held.scratch(gpu, storage, array.dtype).upload(array).expression()
 
 
 def call_operator(
@@ -317,7 +353,7 @@ def call_operator(
     results = calls.call(kind, operands, attributes, count)
     if calls.tracing.get():
         return results
-    devices = {operand._gpu for operand in operands if isinstance(operand, Tensor)} or {attach()}
+    devices = {one._gpu for one in operands if isinstance(one, Tensor) and one.device == "gpu"} or {attach()}
     if len(devices) > 1:
         raise DeviceError(f"expected tensors of one OpenGL context for {kind}, got some from {len(devices)}")
     tensors = [Tensor._of(next(iter(devices)), result) for result in results]

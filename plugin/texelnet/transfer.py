@@ -1,66 +1,61 @@
-"""Runs one expression into a texture, and with that moves data between textures, arrays and render targets."""
+"""A tensor's contents in a texture, and their way to and from arrays and buffers."""
 
 from __future__ import annotations
 
-import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from . import conversions
-from .compiler import pictures
-from .compiler.movement import move_axis, reshape
-from .compiler.tiling import Array, DType, Shape, Storage, Tiling, default_axis, lane_type
-from .errors import InputError
-from .expression import Expression, split, stored
-from .gl.device import Device
-from .gl.device import Texture as OwnedTexture
-from .gl.readback import Fence, Readback
-from .gl.replay import Replay
-from .gl.surfaces import Framebuffer, Surface, Texture
-from .plan import compile_plan
-
-# From this many elements on, an array crosses as it is and the GPU tiles it. Below, a shader is not worth compiling.
-_LARGE = 1 << 16
-
-
-def storage_for(shape: Shape, dtype: DType, limit: int, axis: int | None = None) -> Storage:
-    return Storage(Tiling(shape, default_axis(shape) if axis is None else axis, limit), lane_type(dtype))
-
-
-def evaluate(gpu: Device, expression: Expression, storage: Storage, texture: Texture) -> None:
-    recipe, bindings = split([expression])
-
-    def compile_() -> Replay:
-        return Replay(gpu, compile_plan(recipe.build(), gpu.target(), storage))
-
-    gpu.plans.obtain((recipe, storage), compile_).run({**bindings, 0: texture})
+from .compiler.tiling import Array, DType, Shape, Storage, lane_type
+from .feeds import Feed, Stored
+from .gl.copying import Packed, Tiled, copy
+from .gl.device import Device, Texture
+from .gl.staging import Fence, Readback, send
+from .jobs import Job
 
 
 class Download:
     """A tensor's contents on their way to the host."""
 
-    def __init__(self, fence: Fence, fetch: Callable[[], Array]) -> None:
-        self._fence = fence
+    def __init__(self, arrived: Callable[[], bool], fetch: Callable[[], Array]) -> None:
+        self._arrived = arrived
         self._result: Array | Callable[[], Array] = fetch
+
+    @staticmethod
+    def behind_fence(gpu: Device, fetch: Callable[[], Array]) -> Download:
+        fence = Fence(gpu)
+        gpu.gl.Flush()  # or polling could go on for ever
+        return Download(fence.passed, fetch)
 
     def done(self) -> bool:
         """Never waits. Once true, neither does `result`."""
-        return not callable(self._result) or self._fence.passed()
+        return not callable(self._result) or self._arrived()
 
     def result(self) -> Array:
         if callable(self._result):
             self._result = self._result()
         return self._result
 
+    def job(self, gpu: Device) -> Job[Array]:
+        """For threads without the context: it ends in the first call into the device after the contents arrive."""
+        job = Job[Array]()
+        job.downloads[job] = threading.get_ident()
 
-@dataclass(frozen=True)
+        def deliver(wait: bool) -> bool:
+            if arrived := wait or self.done():
+                job.settle(self.result)
+            return arrived
+
+        gpu.arrivals.append(deliver)
+        return job
+
+
+@dataclass(slots=True)
 class Held:
-    """A tensor's contents, in a texture."""
-
     gpu: Device
-    texture: OwnedTexture
+    texture: Texture
     storage: Storage
     dtype: DType
     channel_axis: int | None = None
@@ -70,94 +65,50 @@ class Held:
         with gpu:
             return cls(gpu, gpu.texture(storage.tiling.size, storage.lane), storage, dtype, channel_axis)
 
-    @classmethod
-    def scratch(cls, gpu: Device, storage: Storage, dtype: DType) -> Held:
-        """In a texture that is kept from call to call, but whose contents are not."""
-        return cls(
-            gpu, gpu.scratch.obtain(storage, lambda: gpu.texture(storage.tiling.size, storage.lane)), storage, dtype
-        )
+    @property
+    def shape(self) -> Shape:
+        return self.storage.tiling.shape
 
-    def expression(self) -> Expression:
-        return stored(self.texture.object, self.storage, self.dtype)
+    @property
+    def tiled(self) -> Tiled:
+        return Tiled(self.texture.object, self.storage)
 
-    def fill(self, expression: Expression) -> Held:
-        with self.gpu:
-            evaluate(self.gpu, expression, self.storage, self.texture.object)
+    def feed(self, array: Callable[[], Array] | None = None) -> Feed:
+        return Feed(Stored(self.storage, self.dtype), lambda _: [self.texture.object], array or self.numpy)
+
+    def fill(self, source: Tiled | Packed, cleared: Tiled | None = None, axis: int = 0) -> Held:
+        """From a tensor that may have more or fewer rows along an axis."""
+        with self.gpu as gpu:
+            copy(gpu, source, self.tiled, cleared, axis)
         return self
 
     def copy(self) -> Held:
-        return Held.blank(self.gpu, self.storage, self.dtype, self.channel_axis).fill(self.expression())
+        return Held.blank(self.gpu, self.storage, self.dtype, self.channel_axis).fill(self.tiled)
 
     def upload(self, array: Array) -> Held:
         with self.gpu as gpu:
-            if array.size < _LARGE:
-                gpu.write(self.texture.object, self.storage.tiling.pack(array, self.storage.lane))
-                return self
-            line = self._line()
-            gpu.write(line.texture.object, np.ascontiguousarray(array, line.storage.lane))
-            return self.fill(line.expression().then(reshape, shape=array.shape))
+            lane = lane_type(self.dtype)
+            return self.fill(Packed(send(gpu, array, lane), array.shape, lane)) if array.size else self
 
     def numpy(self) -> Array:
-        with self.gpu as gpu:
-            source = self._readable()
-            return self._array(gpu.read(source.texture.object, source.storage.lane))
+        with self.gpu:
+            return self.start_reading()()
 
     def download(self) -> Download:
         with self.gpu as gpu:
-            source = self._readable()
-            readback = Readback(gpu, source.texture, source.storage.lane)
-        return Download(readback.fence, lambda: self._array(readback.take()))
-
-    def _readable(self) -> Held:
-        size = math.prod(self.storage.tiling.shape)
-        return self if size < _LARGE else self._line().fill(self.expression().then(reshape, shape=(size,)))
-
-    def _array(self, texels: Array) -> Array:
-        """From the texels of `_readable`."""
-        shape = self.storage.tiling.shape
-        if (size := math.prod(shape)) < _LARGE:
-            return self.storage.tiling.unpack(texels, self.dtype)
-        return texels.ravel()[:size].astype(self.dtype, copy=False).reshape(shape)
+            return Download.behind_fence(gpu, self.start_reading())
 
     def prefix(self, axis: int, count: int) -> Array:
-        """The first positions along an axis, without reading the rest, and with one shader for all counts."""
-        shape = self.storage.tiling.shape
-        if math.prod(shape) < _LARGE:
-            return self.numpy().take(range(count), axis)
-        wanted = (count, *shape[:axis], *shape[axis + 1 :])
-        with self.gpu as gpu:
-            ordered = self.expression().then(move_axis, axis=axis, place=0)
-            line = self._line().fill(ordered.then(reshape, shape=(math.prod(shape),)))
-            lanes = gpu.read_start(line.texture.object, line.storage.lane, math.prod(wanted))
-        return np.moveaxis(lanes.astype(self.dtype).reshape(wanted), 0, axis)
+        """The first positions along an axis, without reading the rest."""
+        with self.gpu:
+            return self.start_reading((*self.shape[:axis], count, *self.shape[axis + 1 :]), axis)()
 
-    def _line(self) -> Held:
-        """Room for the elements in row-major order."""
-        size = math.prod(self.storage.tiling.shape)
-        return Held.scratch(self.gpu, storage_for((size,), self.dtype, self.gpu.max_texture_size), self.dtype)
-
-
-def present(
-    gpu: Device,
-    picture: Expression,
-    target: Texture | Framebuffer,
-    origin: str = "bottom",
-    swizzle: str = "rgba",
-    mask: str = "rgba",
-    linear: bool = False,
-) -> None:
-    conversions.check_choice("origin", origin, ["bottom", "top"])
-    if len(swizzle) != 4 or not set(swizzle) <= set("rgba01") or not set(mask) <= set("rgba"):
-        raise InputError(f"expected a swizzle of four of 'rgba01' and a mask of 'rgba', got {swizzle!r}, {mask!r}")
-    surface, masked = Surface.of(gpu, target), set(mask) != set("rgba")
-    storage = surface.storage
-    if not storage.tiling.texels:  # a minimized window
-        return
-    # Threads would read texels that others have already written.
-    surface.direct &= all(bound is not surface.attachment for bound in split([picture])[1].values())
-    with surface.image(masked) as texture:
-        kept = [stored(texture, storage, storage.lane)] if masked else []
-        options = {"swizzle": swizzle, "linear": linear and not surface.srgb, "mask": mask, "lane": storage.lane}
-        texels = picture.then(pictures.resized, size=storage.tiling.size)
-        texels = texels.then(conversions.encode, *kept, flip=origin == "bottom", **options)
-        evaluate(gpu, texels.then(conversions.snap_to_bytes) if surface.dtype == "f1" else texels, storage, texture)
+    def start_reading(self, shape: Shape | None = None, axis: int = 0) -> Callable[[], Array]:
+        """Queue a copy to the host, and give the function that waits for it."""
+        gpu, lane, array = self.gpu, lane_type(self.dtype), np.empty(shape or self.shape, self.dtype)
+        if not (nbytes := array.size * lane.itemsize):
+            return lambda: array
+        buffer = gpu.scratch_buffer(nbytes)
+        copy(gpu, self.tiled, Packed(buffer, array.shape, lane), axis=axis)
+        readback = Readback(gpu, buffer, nbytes)
+        return lambda: readback.take(lane, array)

@@ -1,41 +1,45 @@
-"""Textures and images seen as tensors. They are read inside the first kernel that uses them."""
+"""Textures and images seen as tensors. Unless they are resampled, the first kernel that uses them reads them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import conversions
-from .compiler import pictures
-from .compiler.tiling import Array, DType, Shape, Storage, Tiling
-from .conversions import LAYOUTS, PerChannel, Range, check_choice, four
+from .compiler.tiling import Array, DType, Shape, Storage, storage_for
+from .conversions import LAYOUTS, PerChannel, Pictures, Range, Texels, check_choice, four, input_layout, is_grey
+from .engine import evaluate
 from .errors import DeviceError, InputError
-from .expression import Expression, parameter, stored
+from .feeds import Feed
+from .framing import checked_size, size_of
 from .frontend.network import Spec
-from .gl.context import Context, attach
 from .gl.device import Device
-from .gl.surfaces import Framebuffer, Source, Texture
-from .tensor import Tensor, as_array
-from .transfer import Held, storage_for
+from .gl.drawing import FLOATS, Canvas, Framing, Picture, Size, Window, draw
+from .presenting import coloured
+from .tensor import Tensor
+from .transfer import Held
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    pass
 
-_ORDERS = {"rgb": "rgba", "bgr": "bgra"}
+_FLOAT = np.dtype(np.float32)
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     """One source of a view."""
 
-    picture: Callable[[], Expression]
-    components: int
-    grey: bool
-    size: tuple[int, int]
+    texels: Texels
+    picture: Callable[[Hashable], Picture]
+    """As it is now. The argument names any scratch texture that this takes."""
+    crop: Window | None = None
+
+    @property
+    def window(self) -> Window:
+        height, width, _ = self.texels.storage.tiling.shape
+        return self.crop or (0, 0, width, height)
 
 
 class PictureView(Tensor):
@@ -44,176 +48,130 @@ class PictureView(Tensor):
         gpu: Device,
         layers: Sequence[Layer],
         channels: int | None = None,
-        size: tuple[int, int] | None = None,
+        size: Size | None = None,
         layout: str | None = None,
         scale: PerChannel | None = None,
         bias: PerChannel | None = None,
         stack: str = "batch",
+        frame: Callable[[Window, Size], Framing] | None = None,
     ) -> None:
+        """With a `frame`, each layer is always drawn to the size first, so that the source's size is in no plan."""
         check_choice("channels", channels, [None, 1, 2, 3, 4])
         check_choice("layout", layout, [None, *LAYOUTS])
         check_choice("stack", stack, ["batch", "channels"])
-        if size is not None and (np.shape(size) != (2,) or np.asarray(size).dtype.kind != "i" or min(size) < 1):
-            raise InputError(f"expected a size of two positive integers, width and height, got {size!r}")
-        self._gpu, self._layers, self._stack = gpu, list(layers), stack
-        self._channels, self._size, self._scale, self._bias = channels, size, scale, bias
+        self._gpu, self._layers, self._stack, self._frame = gpu, list(layers), stack, frame
+        self._channels, self._scale, self._bias = channels, scale, bias
+        self._size = self._fed_size = None if size is None else checked_size(size)
         self._asked_layout, self._content = layout, "a view of a picture"
+
+    def __repr__(self) -> str:
+        return f"<Tensor {Spec(self.shape, self.dtype)}, a view of a picture>" if self._layers else "<Tensor, closed>"
 
     def close(self) -> None:
         super().close()
         self._layers = []
 
-    def upload(self, array: ArrayLike) -> None:
+    def upload(self, array: Tensor | ArrayLike) -> None:
         raise InputError("expected a tensor with storage of its own to upload to, got a view of a picture")
 
     def copy(self) -> Tensor:
         return Tensor._of(self._gpu, self._computed())
 
+    def to_source(self, points: ArrayLike, *, normalized: bool = False, batch: int = 0) -> Array:
+        """From (x, y) in the tensor's pixels, or from 0 to 1, to the source's pixels. Both count from the top left.
+
+        The last axis may hold several points, as a box does. The size is that of the model that was last fed.
+        """
+        array = np.asarray(points, float)
+        if not array.ndim or array.shape[-1] % 2 or not 0 <= batch < len(self._layers):
+            raise InputError(f"expected pairs of x and y, and a batch within the view, got {array.shape} and {batch}")
+        size = self._fed_size or size_of(self._layers[batch].window)
+        window, inner, _ = map(np.array, self._framing(self._layers[batch], size))
+        pixels = array.reshape(-1, 2) * (size if normalized else 1)
+        return (window[:2] + (pixels - inner[:2]) * window[2:] / inner[2:]).reshape(array.shape)
+
     def _type(self) -> tuple[Shape, DType]:
-        return self._expression().type
+        form = self._feed().form
+        return form.shape, form.dtype
 
     def _known_layout(self) -> str:
         return self._asked_layout or "NCHW"
 
+    def _picture(
+        self,
+        batch: int = 0,
+        from_channel: int = 0,
+        layout: str | None = None,
+        scale: PerChannel | None = None,
+        bias: PerChannel | None = None,
+    ) -> tuple[Picture, int]:
+        options = self._channels, self._size, self._scale, self._bias, self._frame, layout
+        if len(self._layers) != 1 or batch or from_channel or any(one is not None for one in options):
+            return super()._picture(batch, from_channel, layout, scale, bias)
+        picture, count = self._layers[0].picture("shown"), self._layers[0].texels.channels  # straight from the source
+        return coloured(picture, count, tuple(np.multiply(four(scale, 1), picture.scale)), four(bias, 0)), count
+
     def _computed(self) -> Held:
         """The source as it is now, tiled."""
-        (shape, dtype), axis = self._type(), self._known_layout().find("C")
-        storage = storage_for(shape, dtype, self._gpu.max_texture_size, axis if axis >= 0 else None)
-        return Held.blank(self._gpu, storage, dtype, storage.tiling.axis).fill(self._expression())
+        return evaluate(self._gpu, self._feed())
 
-    def _expression(self, spec: Spec | None = None, range_: Range | None = None) -> Expression:
+    def _feed(self, spec: Spec | None = None, range_: Range | None = None, batch: int = 0) -> Feed:
+        """`batch` is a number of images to fill up to."""
         if not self._layers:
             raise DeviceError("expected a usable tensor, got one that is closed")
-        declared = spec.shape if spec and spec.shape else ()
-        layout = self._asked_layout or input_layout(declared)
-        pairs = zip(layout, declared, strict=True) if len(layout) == len(declared) else []
-        fixed = {letter: size for letter, size in pairs if isinstance(size, int)}
+        layout, fixed = _declared(spec.shape if spec else None, self._asked_layout)
         each = fixed.get("C", 0 if "C" in layout else 1) // (len(self._layers) if self._stack == "channels" else 1)
-        dtype = spec.dtype if spec else np.dtype(np.float32)
+        dtype = spec.dtype if spec else _FLOAT
         black, white = range_ or ((0, 255) if dtype == np.uint8 else (0, 1))
-        numbers = parameter(four(self._scale, white - black)), parameter(four(self._bias, black))
-        parts = []
+        numbers = four(self._scale, white - black), four(self._bias, black)
+        parts, framings = [], []
         for layer in self._layers:
-            width, height = self._size or (fixed.get("W", layer.size[0]), fixed.get("H", layer.size[1]))
-            channels = self._channels or min(each, 4) or layer.components
-            picture = layer.picture().then(pictures.resized, size=(int(width), int(height)))
-            parts.append(picture.then(conversions.to_channels, *numbers, channels=channels, grey=layer.grey))
-        return Expression(conversions.assemble, *parts, layout=layout, stack=self._stack, dtype=dtype)
+            own, channels = size_of(layer.window), self._channels or min(each, 4) or layer.texels.channels
+            size = self._size or (fixed.get("W", own[0]), fixed.get("H", own[1]))
+            drawn = self._frame is not None or size != own
+            parts.append(
+                _drawn(size, channels, layer.texels.swizzle) if drawn else layer.texels._replace(channels=channels)
+            )
+            framings.append((self._framing(layer, size), size) if drawn else None)
+        self._fed_size, layers = size if spec else self._fed_size, self._layers
+        spare = max(batch - len(parts), 0)
 
-    def __repr__(self) -> str:
-        return f"<Tensor {Spec(self.shape, self.dtype)}, a view of a picture>" if self._layers else "<Tensor, closed>"
+        def bind(role: Hashable) -> list[Any]:
+            pairs = enumerate(zip(layers, framings, strict=True))
+            textures = [_texture(self._gpu, (role, number), *pair) for number, pair in pairs]
+            return [*numbers, *textures, *textures[:1] * spare]
 
-
-def input_layout(shape: Sequence[int | str | None]) -> str:
-    """How a model's input holds a picture: channels first, unless its shape says otherwise."""
-    return conversions.guess_layout(shape) or ("CHW" if len(shape) == 3 else "NCHW")
-
-
-def from_texture(
-    texture: Texture | Framebuffer | Sequence[Texture | Framebuffer],
-    *,
-    channels: int | None = None,
-    size: tuple[int, int] | None = None,
-    layout: str | None = None,
-    scale: PerChannel | None = None,
-    bias: PerChannel | None = None,
-    origin: str = "bottom",
-    stack: str = "batch",
-    linear: bool = False,
-) -> PictureView:
-    """A tensor of `scale * colour + bias` that views a texture, or several, and reads it when it is used.
-
-    What is not given comes from the model input that it feeds, else from the texture, as NCHW. `size` is
-    (width, height). Several textures `stack` along "batch" or "channels". `linear` is for textures that
-    hold linear light, which the model then sees encoded as sRGB.
-    """
-    check_choice("origin", origin, ["bottom", "top"])
-    sources = [Source(one) for one in (texture if isinstance(texture, list | tuple) else [texture])]  # type: ignore[arg-type]
-    if len({source.device for source in sources}) != 1:
-        raise InputError(f"expected one or more textures of one context, got {len(sources)} that are not")
-
-    def layer(source: Source) -> Layer:
-        def picture() -> Expression:
-            return _texture_picture(source.texture, source.storage, source.components, source.srgb, linear, origin)
-
-        return Layer(picture, source.components, source.components == 1, source.storage.tiling.size)
-
-    return PictureView(sources[0].device, list(map(layer, sources)), channels, size, layout, scale, bias, stack)
-
-
-def _texture_picture(
-    texture: object,
-    storage: Storage,
-    components: int = 4,
-    srgb: bool = False,
-    linear: bool = False,
-    origin: str = "bottom",
-) -> Expression:
-    options = {"srgb": srgb or linear, "flip": origin == "bottom", "white": 1, "order": "rgba"}
-    texels = stored(texture, storage, storage.lane)
-    picture = texels.then(conversions.decode, components=1 if components == 1 else 4, **options)
-    return picture.then(conversions.snap_to_bytes) if srgb else picture
-
-
-def blank_picture(gpu: Device, shape: Shape, spec: Spec) -> PictureView | None:
-    """A view of an RGBA texture that gives an input of this shape, if one does."""
-    sizes = dict(zip(input_layout(spec.shape or shape), shape, strict=False))
-    if len(shape) != 4 or sizes["N"] != 1 or sizes["C"] > 4 or not 0 < min(shape) <= max(shape) <= gpu.max_texture_size:
-        return None
-    size = sizes["W"], sizes["H"]
-    blank, storage = gpu.texture(size, "f1"), Storage(Tiling((*size[::-1], 4), 2, max(size)), np.dtype(np.float32))
-    return PictureView(gpu, [Layer(lambda: _texture_picture(blank.object, storage), sizes["C"], False, size)])
-
-
-def from_image(
-    image: Image | ArrayLike,
-    ctx: Context | None = None,
-    *,
-    order: str = "rgb",
-    channels: int | None = None,
-    size: tuple[int, int] | None = None,
-    layout: str | None = None,
-    scale: PerChannel | None = None,
-    bias: PerChannel | None = None,
-) -> PictureView:
-    """As `from_texture`, for a Pillow image or an array of (height, width[, channels]) with its top row first.
-
-    Unsigned integers span black to white, and floats go from 0 to 1. `order` is that of the array's channels.
-    """
-    check_choice("order", order, list(_ORDERS))
-    array, gpu = _pixels(image), attach(ctx)
-    if array.ndim not in (2, 3) or array.dtype.kind not in "buf" or not array.size or np.atleast_3d(array).shape[2] > 4:
-        raise InputError(
-            "expected an image of unsigned integers or floats as (height, width) or (height, width, 1 to 4), "
-            f"got {Spec(array.shape, array.dtype)}"
+        feed = Feed(
+            Pictures((*parts, *parts[:1] * spare), layout, self._stack, dtype),
+            bind,
+            lambda: evaluate(self._gpu, feed).numpy(),
         )
-    array = np.atleast_3d(array)
-    height, width, components = array.shape
-    texels = Held.blank(gpu, storage_for(array.shape, array.dtype, gpu.max_texture_size, 2), array.dtype).upload(array)
-    white = np.iinfo(array.dtype).max if array.dtype.kind == "u" else 1
-    options = {
-        "components": components,
-        "srgb": False,
-        "flip": False,
-        "white": white,
-        "order": _ORDERS[order],
-    }
-    layer = Layer(
-        lambda: texels.expression().then(conversions.decode, **options),
-        4 if components == 2 else components,  # grey with alpha
-        components < 3,
-        (width, height),
-    )
-    return PictureView(gpu, [layer], channels, size, layout, scale, bias)
+        return feed
+
+    def _framing(self, layer: Layer, size: Size) -> Framing:
+        return self._frame(layer.window, size) if self._frame else Framing(layer.window, (0, 0, *size))
 
 
-def _pixels(image: Image | ArrayLike) -> Array:
-    from PIL import Image, ImageOps
+@lru_cache(maxsize=256)
+def _declared(shape: tuple[int | str | None, ...] | None, layout: str | None) -> tuple[str, dict[str, int]]:
+    """An input's layout, and its fixed sizes by letter."""
+    layout = layout or input_layout(shape or ())
+    pairs = zip(layout, shape, strict=True) if shape and len(layout) == len(shape) else []
+    return layout, {letter: size for letter, size in pairs if isinstance(size, int)}
 
-    if not isinstance(image, Image.Image):
-        return as_array(image)
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        return np.asarray(image).clip(0, 65535).astype(np.uint16)
-    kept = image.mode in ("L", "F") and not image.has_transparency_data
-    return np.asarray(image if kept else image.convert("RGBA" if image.has_transparency_data else "RGB"))
+
+def whole(size: Size, lane: DType) -> Storage:
+    """Of a picture that lies in the corner of a texture."""
+    return storage_for((size[1], size[0], 4), lane, max(size), 2)
+
+
+def _drawn(size: Size, channels: int, swizzle: str) -> Texels:
+    return Texels(whole(size, _FLOAT), channels, "rrra" if channels == 1 and is_grey(swizzle) else "rgba")
+
+
+def _texture(gpu: Device, role: Hashable, layer: Layer, framing: tuple[Framing, Size] | None) -> Any:
+    if framing is None:
+        return layer.picture(("resolved", role)).texture
+    area, scratch = (0, 0, *framing[1]), gpu.scratch(("drawn", role), framing[1], "f4")
+    draw(gpu, layer.picture("resolved"), Canvas(scratch, FLOATS, area, area), framing[0])
+    return scratch

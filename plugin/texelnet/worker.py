@@ -1,30 +1,36 @@
-"""Runs a model in a GL context."""
+"""Runs a model, in a GL context or on a background thread."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import report
-from .compiler.tiling import Array
+from .batching import Batching, with_size
+from .compiler.tiling import Array, Shape
 from .conversions import check_choice
-from .engine import Engine, Feed
+from .cpu_runner import CpuRunner
 from .errors import DeviceError, InputError
+from .feedback import Feedback, checked_rows
 from .gl.context import Context, attach
-from .gl.device import Device
+from .gpu_runner import GpuRunner
 from .model import Model
+from .runner import Outputs, Run, Runner
 from .tensor import Tensor, as_array
-from .views import blank_picture
+from .turns import Preparation, Steps, finish
 
 Input = Tensor | ArrayLike
 Inputs = Input | Mapping[str, Input]
 
 
 class Worker:
-    """Compiles a model for each set of input shapes that it meets, and replays it on the GPU."""
+    """Compiles a model for each set of input shapes that it meets, and replays it."""
 
     def __init__(
         self,
@@ -33,23 +39,45 @@ class Worker:
         *,
         precision: str = "fp32",
         device: str = "gpu",
+        state: Mapping[str, str] | None = None,
         seed: int | None = None,
+        max_batch: int | None = None,
         max_texture_size: int | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise InputError(f"expected a model from texelnet.load, got {type(model).__name__}")
-        check_choice("device", device, ["gpu"])
-        self.model, self.precision = model, precision
-        self._gpu = attach(ctx)
-        target = self._gpu.target(precision, max_texture_size)
-        self._engine = Engine(self._gpu, model, target, None if seed is None else int(seed))
-        self._inputs: dict[str, Tensor | Feed] = {}
-        self._outputs: dict[str, Tensor] = {}
+        check_choice("device", device, ["gpu", "cpu"])
+        self.model, self.precision, self.device = model, precision, device
+        self._feedback = Feedback(model, {} if state is None else state)
+        self._batching = None if max_batch is None else Batching(model, max_batch)
+        options = None if seed is None else int(seed), self._feedback, self._batching
+        self._runner: Runner
+        if device == "gpu":
+            gpu = attach(ctx)
+            self._runner = GpuRunner(gpu, model, gpu.target(precision, max_texture_size), *options)
+        else:
+            check_choice("precision", precision, ["fp32", "fp16"])
+            self._runner = CpuRunner(model, *options)
+        self.progress = 0.0
+        """Of the latest run, by cost: 1 once its last slice is queued."""
+        self._inputs: dict[str, Any] = {}
+        self._outputs: Outputs = {}
+        self._run: Run | None = None
+        self._edits: list[Callable[[], None]] = []  # of the state, since that run began
         self._closed = False
 
     @property
-    def ctx(self) -> Context:
-        return self._gpu.ctx
+    def ctx(self) -> Any:
+        """The `moderngl.Context`; None on the CPU."""
+        return self._runner.gpu.ctx if isinstance(self._runner, GpuRunner) else None
+
+    @property
+    def state(self) -> State:
+        return State(self)
+
+    @property
+    def memory(self) -> report.Memory:
+        return self._runner.memory()
 
     def __enter__(self) -> Self:
         return self
@@ -61,149 +89,228 @@ class Worker:
         """Run and wait: arrays out."""
         with self._open():
             self.execute(inputs)
-            return {name: tensor.numpy() for name, tensor in self._outputs.items()}
+            downloads = {name: tensor.download_async() for name, tensor in self._outputs.items()}
+            return {name: download.result() for name, download in downloads.items()}
 
     def set_input(self, name: str, value: Input) -> None:
-        """Keep a tensor to read, or upload an array, for all later runs."""
+        """Keep a tensor to read, or copy an array, for all later runs."""
         with self._open():
             self._set({name: value})
 
     def execute(self, inputs: Inputs | None = None) -> None:
         """Queue a run and return at once."""
-        with self._open() as gpu:
-            if inputs is not None:
-                self._set(self._named(inputs))
-            compiled, bindings = self._engine.compile(self._feeds(self._inputs))
-            self._expire_outputs()
-            results = self._engine.run(compiled, bindings)
-            self._outputs = {
-                name: Tensor._of(gpu, result, name, self.model.output_range) for name, result in results.items()
-            }
+        with self._open():
+            self._begin(inputs)
+            for tensor in self._outputs.values():  # before the run overwrites them
+                tensor._release_leaf()
+            self._conclude(self._runner.run(self._inputs))
+
+    def execute_async(self, inputs: Inputs | None = None, *, budget_ms: float | None = None) -> Iterator[float]:
+        """Capture the inputs, and give an iterator. Each step queues `budget_ms` of GPU time, else one dispatch.
+
+        It yields the progress, up to 1. The last run's outputs stay readable until then.
+        """
+        budget = seconds_of(budget_ms)
+        with self._open():
+            self._begin(inputs)
+            self._run, self.progress = self._runner.start(self._inputs, budget), 0.0
+        return iter(partial(self._advance, self._run), None)
 
     def peek_output(self, name: str | None = None) -> Tensor:
-        """An output, borrowed until the next run."""
+        """An output, borrowed until the next run's last slice is queued."""
         self._open()
-        if name is None and len(self.model.outputs) == 1:
-            [name] = self.model.outputs
-        if name not in self.model.outputs:
-            names = ", ".join(map(repr, self.model.outputs))
-            raise InputError(f"expected the name of one of the outputs {names}, got {name!r}")
+        name = self.model.output_name(name)
         if not self._outputs:
-            raise InputError("expected a run before asking for its output")
+            raise InputError("expected a run to be finished before asking for its output")
         return self._outputs[name]
 
     def copy_output(self, name: str | None = None) -> Tensor:
-        """An output that is the caller's to keep, copied on the GPU."""
+        """An output that is the caller's to keep, copied on the device."""
         return self.peek_output(name).copy()
 
-    def prepare(self, shapes: Any = None) -> None:
+    def reset_state(self, rows: Any = None) -> None:
+        """Zero the state: all of it, or some rows of the batch, given by number, as a slice, or by a mask."""
+        if isinstance(rows, Tensor) and (rows.dtype != bool or len(rows.shape) != 1):
+            raise InputError(f"expected a mask of bool with one axis, got {rows}")
+        marked = rows if isinstance(rows, Tensor) else checked_rows(slice(None) if rows is None else rows)
+        with self._open():
+            self._edit_state(self._runner.clear_state, marked)
+
+    def prepare(self, shapes: Any = None, *, block: bool = True) -> Preparation:
         """Compile and warm up for one input's shape, or a dict of them, so that the first real run does not stall.
 
         An input left out has its present value, else its declared shape. A picture's shape prepares both for
         tensors and for an RGBA texture of that size. In place of a shape, an example tensor or array will do.
+        Without `block`, the work is done a few milliseconds at a time, in the calls of the handle's `done`.
         """
         with self._open():
-            wanted: dict[str, Any] = {name: spec.shape for name, spec in self.model.inputs.items()} | self._inputs
-            wanted |= {} if shapes is None else self._named(shapes)
-            samples = {name: self._samples(name, shape) for name, shape in wanted.items()}
-            for form in 0, -1:
-                feeds = self._feeds({name: forms[form] for name, forms in samples.items()})
-                self._engine.warm_up(*self._engine.compile(feeds))
-            self.wait()
+            steps = self._preparing(shapes, block)
+            if block:
+                finish(steps)
+                self._runner.wait()
+        return Preparation(steps, self._open)
 
     def wait(self) -> None:
-        """Block until all queued runs are done."""
-        with self._open() as gpu:
-            gpu.ctx.finish()
+        """Finish a sliced run, and block until all runs are done."""
+        with self._open():
+            self._advance(self._run, hurry=True)
+            self._runner.wait()
 
     def summary(self) -> str:
         """The plan of the latest run, or else for the model's declared shapes."""
         self._open()
-        unset = [spec for name, spec in self.model.inputs.items() if name not in self._inputs]
-        if not self._engine.latest and all(_is_fixed(spec.shape) for spec in unset):
+        if not self._runner.summary() and all(map(_is_fixed, self._unset_shapes().values())):
             self.prepare()
-        plan = self._engine.latest.summary() if self._engine.latest else "No plan yet: run or prepare the worker first."
-        return f"{self.model} in {self.precision} on {self._gpu.name}\n{plan}"
+        plan = self._runner.summary() or "No plan yet: run or prepare the worker first."
+        return f"{self.model} in {self.precision} on {self._runner.name}\n{plan}"
 
     def profile(self, runs: int = 5) -> report.Profile:
         """Run on the inputs that are set, and give the median GPU time of each dispatch."""
         with self._open():
             self.execute()
-            compiled, bindings = self._engine.compile(self._feeds(self._inputs))
-            seconds = np.median([compiled.replay.time(bindings) for _ in range(runs)], axis=0)
-            return report.profile(compiled.replay.plan, seconds)
+            return self._runner.profile(self._inputs, runs)
 
-    @property
-    def memory(self) -> report.Memory:
-        latest, plans = self._engine.latest, [compiled.replay.plan for compiled in self._engine.plans.values()]
-        return report.memory(latest.replay.plan if latest else None, plans)
+    def trim(self) -> None:
+        """Drop what is only cached: all plans but the latest, and the context's scratch memory."""
+        with self._open():
+            self._runner.trim()
 
     def close(self) -> None:
         """Free everything. Borrowed outputs end here; copies live on."""
         self._closed = True
-        self._expire_outputs()
+        self._abandon()
+        self._conclude({})
         self._inputs.clear()
-        self._engine.close()
-        self._gpu.collect()
+        self._runner.close()
 
-    def _open(self) -> Device:
+    def _open(self) -> AbstractContextManager[Any]:
         if self._closed:
             raise DeviceError("expected an open worker, got one that is closed")
-        return self._gpu
+        return self._runner.scope
+
+    def _begin(self, inputs: Inputs | None) -> None:
+        if inputs is not None:
+            self._set(self._named(inputs))
+        self._abandon()
+
+    def _abandon(self) -> None:
+        if self._run:
+            self._run.abandon()
+        self._run, self._edits = None, []
+
+    def _advance(self, run: Run | None, hurry: bool = False) -> float | None:
+        """None, once the run is over."""
+        with self._open():
+            if run is None or run is not self._run:
+                return None
+            for tensor in self._outputs.values():
+                tensor._release_leaf()
+            try:
+                outputs, self.progress = run.advance(hurry), run.progress
+            except Exception:
+                self._abandon()
+                raise
+            if outputs:
+                self._conclude(outputs)
+                for edit in self._edits:
+                    edit()
+                self._run, self._edits = None, []
+            return self.progress
+
+    def _conclude(self, outputs: Outputs) -> None:
+        for tensor in self._outputs.values():
+            tensor._end("expired: a peeked output lasts until the worker's next run")
+        self._outputs, self.progress = outputs, 1.0
+
+    def _edit_state(self, edit: Callable[..., None], *arguments: Any) -> None:
+        """A run in flight has captured the state already, so its result needs the same change."""
+        edit(*arguments)
+        if self._run:
+            self._edits.append(
+                partial(edit, *(one.copy() if isinstance(one, Tensor | np.ndarray) else one for one in arguments))
+            )
 
     def _named(self, inputs: Any) -> dict[str, Any]:
         if isinstance(inputs, Mapping):
             return dict(inputs)
-        if len(self.model.inputs) != 1:
-            names = ", ".join(map(repr, self.model.inputs))
-            raise InputError(f"expected a dict with the inputs {names}, got a lone {type(inputs).__name__}")
-        return dict.fromkeys(self.model.inputs, inputs)
+        names = [name for name in self.model.inputs if name not in self._feedback.outputs]
+        if len(names) != 1:
+            listed = ", ".join(map(repr, names))
+            raise InputError(f"expected a dict with the inputs {listed}, got a lone {type(inputs).__name__}")
+        return {names[0]: inputs}
 
     def _set(self, inputs: Mapping[str, Input]) -> None:
         """All are checked before any is kept, so a bad call changes nothing."""
         for name, value in {name: self._checked(name, value) for name, value in inputs.items()}.items():
-            if not isinstance(value, Tensor):
-                self._inputs[name] = self._engine.upload(name, value)
-            else:  # a run would overwrite its own output while reading it
-                self._inputs[name] = value.copy() if any(value is one for one in self._outputs.values()) else value
+            if name in self._feedback.outputs:
+                self._edit_state(self._runner.write_state, name, value)
+                continue
+            borrowed = any(value is output for output in self._outputs.values())  # which the next run ends
+            self._inputs[name] = self._runner.keep(name, value.copy() if borrowed else value)
 
     def _checked(self, name: str, value: Input) -> Tensor | Array:
-        if not isinstance(value, Tensor):
-            array, dtype = as_array(value), self.model.input_spec(name).dtype
-            if isinstance(value, list | tuple | float) and array.dtype.kind == dtype.kind == "f":
-                array = array.astype(dtype)  # Python's floats have no width of their own
-            self.model.check_input(name, array.shape, array.dtype)
-            return array
-        if value._gpu is not self._gpu:
-            raise DeviceError(f"expected the input {name!r} in the worker's own OpenGL context, got one from another")
-        self.model.check_input(name, *self._feeds({name: value})[name].expression.type)
-        return value
-
-    def _feeds(self, inputs: Mapping[str, Tensor | Feed]) -> dict[str, Feed]:
-        return {
-            name: one if isinstance(one, Feed) else one._feed(self.model.input_spec(name), self.model.input_range)
-            for name, one in inputs.items()
-        }
-
-    def _expire_outputs(self) -> None:
-        for tensor in self._outputs.values():
-            tensor._end("expired: a peeked output lasts until the worker's next run")
-        self._outputs = {}
-
-    def _samples(self, name: str, given: Any) -> list[Tensor | Feed]:
-        """Stand-ins for an input, one for each form in which it may come."""
-        spec, limit = self.model.input_spec(name), self._engine.target.max_texture_size
-        if isinstance(given, Feed):
-            return [given]
-        if not isinstance(given, Tensor | np.ndarray):
-            if not _is_fixed(given):
-                raise InputError(f"expected whole sizes for the input {name!r}, which is {spec}, got {given!r}")
-            given = np.broadcast_to(np.zeros((), spec.dtype), given)
-        value = self._checked(name, given)
+        dtype = self.model.input_spec(name).dtype
         if isinstance(value, Tensor):
-            return [value]
-        picture = blank_picture(self._gpu, value.shape, spec)
-        return [Tensor(value, self.ctx, max_texture_size=limit), *([] if picture is None else [picture])]
+            self._runner.check(name, value)
+            return value
+        array = as_array(value, self.device == "gpu")
+        if isinstance(value, list | tuple | float) and array.dtype.kind == dtype.kind == "f":
+            array = array.astype(dtype)  # Python's floats have no width of their own
+        self.model.check_input(name, array.shape, array.dtype)
+        return array
+
+    def _unset_shapes(self) -> dict[str, Any]:
+        shapes: dict[str, Any] = {name: spec.shape for name, spec in self.model.inputs.items()}
+        if batching := self._batching:
+            shapes |= {name: with_size(shapes[name], axis, batching.most) for name, axis in batching.axes.items()}
+        taken = {*self._inputs, *self._feedback.outputs}
+        return {name: shapes[name] for name in self.model.inputs if name not in taken}
+
+    def _preparing(self, shapes: Any, block: bool) -> Steps[None]:
+        wanted = self._unset_shapes() | ({} if shapes is None else self._named(shapes))
+        examples: dict[str, Tensor | Shape] = {}
+        for name, given in wanted.items():
+            spec = self.model.input_spec(name)
+            if isinstance(given, np.ndarray):  # its values may decide a shape
+                given = Tensor(given, device="cpu")
+            if isinstance(given, Tensor):
+                self._runner.check(name, given)
+            elif _is_fixed(given):
+                self.model.check_input(name, given := tuple(map(int, given)), spec.dtype)
+            else:
+                raise InputError(f"expected whole sizes for the input {name!r}, which is {spec}, got {given!r}")
+            if name not in self._feedback.outputs:
+                examples[name] = given
+        return self._runner.prepare(dict(self._inputs), examples, block)
+
+
+class State(Mapping[str, Tensor]):
+    """A worker's state, by the names of its inputs. Reading gives a copy."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._names = worker, worker._feedback.outputs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._names:
+            raise KeyError(name)
+        with self._worker._open():
+            return self._worker._runner.read_state(name, self._worker._inputs)
+
+    def __setitem__(self, name: str, value: Input) -> None:
+        check_choice("the name of a state", name, list(self._names))
+        self._worker.set_input(name, value)
+
+
+def seconds_of(budget_ms: float | None) -> float | None:
+    if budget_ms is not None and not (isinstance(budget_ms, Real) and budget_ms > 0):
+        raise InputError(f"expected a positive budget_ms, got {budget_ms!r}")
+    return None if budget_ms is None else budget_ms / 1e3
 
 
 def _is_fixed(shape: Any) -> bool:

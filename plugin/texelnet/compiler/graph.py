@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .functions import FUNCTIONS
 from .index import Coordinates, Index, Variable, as_index, at, axes_of, flatten
-from .tiling import Array, DType, Shape, Storage, Tiling, default_axis, lane_type
+from .tiling import Array, DType, Shape, Storage, storage_for
 
 _serials = itertools.count()
 _MOST_COMPOSED_CALLS = 12  # beyond this, merging two views would only make their index grow
@@ -200,8 +200,7 @@ def ancestry(values: Iterable[Value]) -> list[Value]:
 
 def placeholder(shape: Iterable[int], dtype: DTypeLike) -> Value:
     """An input for a graph that is built only to learn its shapes."""
-    shape, dtype = tuple(shape), np.dtype(dtype)
-    return Input(None, Storage(Tiling(shape, default_axis(shape), sys.maxsize), lane_type(dtype)), dtype)
+    return Input(None, storage_for(tuple(shape), np.dtype(dtype), sys.maxsize), dtype)
 
 
 def full(shape: Iterable[int], fill: ArrayLike, dtype: DTypeLike) -> Constant:

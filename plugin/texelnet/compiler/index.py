@@ -127,13 +127,16 @@ class Index:
     def evaluate(self, values: Mapping[str, Any]) -> Any:
         return self.fold(values, _NUMERIC)
 
-    def format(self, spell: Callable[[Call], str]) -> str:
+    def format(self, spell: Callable[[Call], str], number: Callable[[int], str] = str) -> str:
+        def signed(value: int) -> str:
+            return f"-{number(-value)}" if value < 0 else number(value)
+
         parts = []
         for atom, factor in self.terms.items():
             text = atom.name if isinstance(atom, Variable) else spell(atom)
-            parts.append({1: text, -1: f"-{text}"}.get(factor, f"{factor} * {text}"))
+            parts.append({1: text, -1: f"-{text}"}.get(factor, f"{signed(factor)} * {text}"))
         if self.offset or not parts:
-            parts.append(str(self.offset))
+            parts.append(signed(self.offset))
         return " + ".join(parts).replace("+ -", "- ")
 
 

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from ..turns import breathe
 from .convolution import Convolution
 from .graph import Checkpoint, Constant, Gather, Input, Map, Operation, Pointwise, Result, Value, View, ancestry
 from .reduction import Moments
@@ -69,6 +70,7 @@ class _Scheduler:
                 self.users[operand].append(value)
         self.live = set(values)
         for value in values:
+            breathe()
             if isinstance(value, Result):
                 if value not in self.home:
                     self._start(value.operation)

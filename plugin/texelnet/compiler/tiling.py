@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +62,7 @@ class Tiling:
     def channels(self) -> int:
         return self.shape[self.axis] if self.shape else 1
 
-    @property
+    @cached_property
     def texels(self) -> int:
         return math.prod(self.extent)
 
@@ -101,6 +101,13 @@ class Tiling:
             return max(ceil_div(self.texels, rows), 1), rows
         return self.columns * width, ceil_div(batches * slices, self.columns) * height
 
+    @cached_property
+    def fields(self) -> dict[str, int]:
+        """The members of the struct in glsl/lib/tensor.glsl."""
+        _, _, height, width = self.extent
+        packed = {"channels": self.channels, "inner": math.prod(self.shape[self.axis + 1 :])}
+        return {"width": width, "height": height, **packed, "columns": self.columns, "pitch": self.size[0]}
+
     def locate(self, coordinates: Coordinates) -> tuple[Index, Index, Index]:
         """The texel's x and y, and the lane in it, of an element."""
         _, slices, height, width = self.extent
@@ -131,17 +138,6 @@ class Tiling:
                 tiles[(*self._places(part.shape[1]), ..., lane)] = part
         return texture
 
-    def unpack(self, texture: Array, dtype: DType) -> Array:
-        if not self.texels:
-            return np.zeros(self.shape, dtype)
-        batches, _, height, width = self.extent
-        planes, tiles = np.empty((batches, self.channels, height, width), dtype), self._tiles(texture)
-        for lane in range(min(self.channels, 4)):
-            part = planes[:, lane::4]
-            part[...] = tiles[(*self._places(part.shape[1]), ..., lane)]
-        folded = np.moveaxis(planes, 1, 0).reshape(self.channels, *self._others(self.shape))
-        return np.ascontiguousarray(np.moveaxis(folded, 0, self.axis)).reshape(self.shape)
-
     def _others(self, items: Sequence[Any]) -> tuple[Any, ...]:
         return (*items[: self.axis], *items[self.axis + 1 :])
 
@@ -164,8 +160,7 @@ class Tiling:
         return np.divmod(np.arange(batches)[:, None] * slices + np.arange(count), self.columns or 1)
 
 
-@dataclass(frozen=True)
-class Storage:
+class Storage(NamedTuple):
     """A tiling, and the type of one lane of the texture."""
 
     tiling: Tiling
@@ -174,6 +169,11 @@ class Storage:
     @property
     def nbytes(self) -> int:
         return math.prod(self.tiling.size) * 4 * self.lane.itemsize
+
+
+@lru_cache(maxsize=1024)
+def storage_for(shape: Shape, dtype: DType, limit: int, axis: int | None = None) -> Storage:
+    return Storage(Tiling(shape, default_axis(shape) if axis is None else axis, limit), lane_type(dtype))
 
 
 def lane_type(dtype: DType) -> DType:

@@ -24,7 +24,7 @@ def freed(spec: Spec) -> Spec:
     """An input without its batch size and, if it is a picture, its height and width."""
     if spec.shape is None or len(spec.shape) < 2:
         return spec
-    names: list[str | None] = ["batch", *[None] * (len(spec.shape) - 1)]
+    names: list[str | None] = [None if "batch" in str(spec.shape).lower() else "batch", *[None] * (len(spec.shape) - 1)]
     if len(spec.shape) == 4:
         channels = default_axis(tuple(size if isinstance(size, int) else 1 << 20 for size in spec.shape))
         names[1:] = ["height", "width", None] if channels == 3 else [None, "height", "width"]

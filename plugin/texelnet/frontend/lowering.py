@@ -10,6 +10,7 @@ from typing import Any
 
 from ..compiler.graph import Constant, Input, Uniform, Value, ancestry
 from ..errors import InputError, ModelError
+from ..turns import breathe
 from . import operators  # noqa: F401  (importing it fills the registry)
 from .network import Network, Node, Spec
 from .registry import OPERATORS, Counted, Item, NotConstant, Operator
@@ -85,6 +86,7 @@ class Walk:
         self.node: Node
 
     def step(self, node: Node) -> None:
+        breathe()
         arguments = [self.values[name] if name else None for name in node.inputs]
         try:
             results = (

@@ -69,6 +69,10 @@ def _network(proto: onnx.ModelProto, wanted: Sequence[str] | None) -> Network:
         if name in network.outputs:
             raise ModelError(f"expected a value of the graph (its outputs are {listed}), got {name!r}")
         raise ModelError(f"the graph reads {name!r}, which nothing makes")
+    for node in network.nodes:  # so that they can be read and replaced as initializers can
+        if node.kind == "Constant" and node.attributes.keys() == {"value"}:
+            network.constants[node.outputs[0]] = node.attributes["value"]
+    network.nodes = [node for node in network.nodes if node.outputs[0] not in network.constants]
     network.metadata = {entry.key: entry.value for entry in proto.metadata_props}
     return network
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import struct
+from collections.abc import Sequence
 from ctypes import c_char_p, c_float, c_int, c_int64, c_ssize_t, c_ubyte, c_uint, c_void_p
 from typing import Any
 
@@ -10,20 +12,22 @@ from .native import Binding
 
 ACTIVE_TEXTURE = 0x84E0
 BLEND_FACTORS = (0x80C9, 0x80C8, 0x80CB, 0x80CA)  # source and destination, of RGB and of alpha
-COLOR_ATTACHMENT0 = 0x8CE0
-COLOR_BUFFER_BIT = 0x4000
+COLOR_ATTACHMENT0, DEPTH_ATTACHMENT = 0x8CE0, 0x8D00
+COLOR_BUFFER_BIT, DEPTH_BUFFER_BIT = 0x4000, 0x100
+COMPLETION_STATUS, MAX_SHADER_COMPILER_THREADS = 0x91B1, 0x91B0
+COMPUTE_SHADER, LINK_STATUS = 0x91B9, 0x8B82
+COPY_READ_BUFFER, COPY_WRITE_BUFFER = 0x8F36, 0x8F37
+DEBUG_OUTPUT, DEBUG_SOURCE_THIRD_PARTY = 0x92E0, 0x8249
+DEPTH_COMPONENT, RED, RGBA, RGBA_INTEGER = 0x1902, 0x1903, 0x1908, 0x8D99
 CURRENT_PROGRAM = 0x8B8D
 DRAW_FRAMEBUFFER, DRAW_FRAMEBUFFER_BINDING = 0x8CA9, 0x8CA6
 FRAMEBUFFER_COMPLETE, FRAMEBUFFER_SRGB = 0x8CD5, 0x8DB9
-IMAGE_BINDING = (
-    0x8F3A,
-    0x8F3B,
-    0x8F3C,
-    0x8F3D,
-    0x8F3E,
-    0x906E,
-)  # name, level, layered, layer, access, format
-MAX_TEXTURE_SIZE = 0x0D33
+IMAGE_BINDING = (0x8F3A, 0x8F3B, 0x8F3C, 0x8F3D, 0x8F3E, 0x906E)  # name, level, layered, layer, access, format
+INT, UNSIGNED_INT, FLOAT, UNSIGNED_NORMALIZED = 0x1404, 0x1405, 0x1406, 0x8C17
+INTERNALFORMAT_SIZES = (0x8271, 0x8272, 0x8273, 0x8274)  # of red, green, blue and alpha
+INTERNALFORMAT_DEPTH_SIZE, INTERNALFORMAT_RED_TYPE = 0x8275, 0x8278
+MAP_READ, MAP_WRITE_UNSYNCHRONIZED = 0x1, 0x22
+MAX_TEXTURE_SIZE, MAX_TEXTURE_BUFFER_SIZE = 0x0D33, 0x8C2B
 NEAREST, LINEAR = 0x2600, 0x2601
 PACK_ALIGNMENT, UNPACK_ALIGNMENT = 0x0D05, 0x0CF5
 # Swap bytes, row length, skip rows and skip pixels, for packing and for unpacking; then skip images.
@@ -34,25 +38,33 @@ BUFFER_BINDINGS = {
     PIXEL_UNPACK_BUFFER: 0x88EF,
     ARRAY_BUFFER: 0x8894,
     QUERY_BUFFER: 0x9193,
+    COPY_READ_BUFFER: COPY_READ_BUFFER,
+    COPY_WRITE_BUFFER: COPY_WRITE_BUFFER,
 }
 PRIMITIVE_RESTART_FIXED_INDEX, PRIMITIVE_RESTART, PRIMITIVE_RESTART_INDEX = 0x8D69, 0x8F9D, 0x8F9E
-QUERY_RESULT, TIMESTAMP = 0x8866, 0x8E28
+PROGRAM, TEXTURE = 0x82E2, 0x1702
+QUERY_RESULT, QUERY_RESULT_AVAILABLE, TIMESTAMP = 0x8866, 0x8867, 0x8E28
 RASTERIZER_DISCARD = 0x8C89
 READ_FRAMEBUFFER, READ_FRAMEBUFFER_BINDING = 0x8CA8, 0x8CAA
 RENDERBUFFER, RENDERBUFFER_BINDING = 0x8D41, 0x8CA7
+RENDERBUFFER_INTERNAL_FORMAT = 0x8D44
 RENDERER, VERSION = 0x1F01, 0x1F02
 SAMPLER_BINDING = 0x8919
 SCISSOR_TEST = 0x0C11
 SHADER_STORAGE_BUFFER, SHADER_STORAGE_BINDING = 0x90D2, 0x90D3
 SHADER_STORAGE_START, SHADER_STORAGE_SIZE = 0x90D4, 0x90D5
+STREAM_DRAW, STREAM_READ = 0x88E0, 0x88E1
 SYNC_GPU_COMMANDS_COMPLETE, TIMEOUT_EXPIRED = 0x9117, 0x911B
-TEXTURE0, TEXTURE_2D, TEXTURE_BINDING_2D = 0x84C0, 0x0DE1, 0x8069
+TEXTURE0, TEXTURE_2D, TEXTURE_3D, TEXTURE_BUFFER, TEXTURE_2D_MULTISAMPLE = 0x84C0, 0x0DE1, 0x806F, 0x8C2A, 0x9100
+TEXTURE_BINDINGS = {TEXTURE_2D: 0x8069, TEXTURE_3D: 0x806A, TEXTURE_BUFFER: 0x8C2C, TEXTURE_2D_MULTISAMPLE: 0x9104}
 TEXTURE_CUBE_MAP_SEAMLESS = 0x884F
-TEXTURE_INTERNAL_FORMAT, TEXTURE_WIDTH = 0x1003, 0x1000
+TEXTURE_INTERNAL_FORMAT, TEXTURE_WIDTH, TEXTURE_HEIGHT, TEXTURE_TARGET = 0x1003, 0x1000, 0x1001, 0x1006
 TEXTURE_MAG_FILTER, TEXTURE_MIN_FILTER, TEXTURE_MAX_LOD = 0x2800, 0x2801, 0x813B
+WRITE_ONLY = 0x88B9
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "ActiveTexture": (None, c_uint),
+    "AttachShader": (None, c_uint, c_uint),
     "BindBuffer": (None, c_uint, c_uint),
     "BindBufferBase": (None, c_uint, c_uint, c_uint),
     "BindBufferRange": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
@@ -63,39 +75,85 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "BindTexture": (None, c_uint, c_uint),
     "BlendFuncSeparatei": (None, *[c_uint] * 5),
     "BlitFramebuffer": (None, *[c_int] * 8, c_uint, c_uint),
+    "BufferData": (None, c_uint, c_ssize_t, c_void_p, c_uint),
     "CheckFramebufferStatus": (c_uint, c_uint),
     "ClientWaitSync": (c_uint, c_void_p, c_uint, c_int64),
-    "CopyImageSubData": (None, *[c_uint, c_uint, *[c_int] * 4] * 2, *[c_int] * 3),
-    "DeleteQueries": (None, c_int, c_void_p),
+    "CompileShader": (None, c_uint),
+    "CopyBufferSubData": (None, c_uint, c_uint, *[c_ssize_t] * 3),
+    "CreateProgram": (c_uint,),
+    "CreateShader": (c_uint, c_uint),
+    "DeleteBuffers": (None, c_int, c_void_p),
+    "DeleteProgram": (None, c_uint),
+    "DeleteShader": (None, c_uint),
     "DeleteSync": (None, c_void_p),
+    "DeleteTextures": (None, c_int, c_void_p),
     "Disable": (None, c_uint),
     "Disablei": (None, c_uint, c_uint),
+    "DispatchCompute": (None, *[c_uint] * 3),
     "Enable": (None, c_uint),
     "Enablei": (None, c_uint, c_uint),
     "FenceSync": (c_void_p, c_uint, c_uint),
+    "Finish": (None,),
     "Flush": (None,),
     "FramebufferRenderbuffer": (None, *[c_uint] * 4),
     "FramebufferTexture": (None, c_uint, c_uint, c_uint, c_int),
+    "GenBuffers": (None, c_int, c_void_p),
     "GenFramebuffers": (None, c_int, c_void_p),
     "GenQueries": (None, c_int, c_void_p),
     "GenSamplers": (None, c_int, c_void_p),
+    "GenTextures": (None, c_int, c_void_p),
     "GetInteger64i_v": (None, c_uint, c_uint, c_void_p),
     "GetIntegerv": (None, c_uint, c_void_p),
+    "GetInternalformativ": (None, c_uint, c_uint, c_uint, c_int, c_void_p),
+    "GetProgramInfoLog": (None, c_uint, c_int, c_void_p, c_void_p),
+    "GetProgramiv": (None, c_uint, c_uint, c_void_p),
     "GetQueryObjecti64v": (None, c_uint, c_uint, c_void_p),
+    "GetRenderbufferParameteriv": (None, c_uint, c_uint, c_void_p),
     "GetSamplerParameteriv": (None, c_uint, c_uint, c_void_p),
+    "GetShaderInfoLog": (None, c_uint, c_int, c_void_p, c_void_p),
     "GetString": (c_char_p, c_uint),
     "GetTexLevelParameteriv": (None, c_uint, c_int, c_uint, c_void_p),
     "GetTexParameteriv": (None, c_uint, c_uint, c_void_p),
+    "GetTextureParameteriv": (None, c_uint, c_uint, c_void_p),
+    "GetUniformLocation": (c_int, c_uint, c_char_p),
     "IsEnabled": (c_ubyte, c_uint),
     "IsEnabledi": (c_ubyte, c_uint, c_uint),
     "IsProgram": (c_ubyte, c_uint),
     "IsSampler": (c_ubyte, c_uint),
+    "IsTexture": (c_ubyte, c_uint),
+    "LinkProgram": (None, c_uint),
+    "MapBufferRange": (c_void_p, c_uint, c_ssize_t, c_ssize_t, c_uint),
+    "MaxShaderCompilerThreadsARB": (None, c_uint),
+    "ObjectLabel": (None, c_uint, c_uint, c_int, c_char_p),
     "PixelStorei": (None, c_uint, c_int),
+    "PopDebugGroup": (None,),
     "PrimitiveRestartIndex": (None, c_uint),
+    "PushDebugGroup": (None, c_uint, c_uint, c_int, c_char_p),
     "QueryCounter": (None, c_uint, c_uint),
+    "ReadPixels": (None, *[c_int] * 4, c_uint, c_uint, c_void_p),
     "SamplerParameterf": (None, c_uint, c_uint, c_float),
+    "ShaderSource": (None, c_uint, c_int, c_void_p, c_void_p),
+    "TexBuffer": (None, *[c_uint] * 3),
+    "TexBufferRange": (None, *[c_uint] * 3, c_ssize_t, c_ssize_t),
+    "TexStorage2D": (None, c_uint, c_int, c_uint, c_int, c_int),
+    "TexSubImage2D": (None, c_uint, *[c_int] * 5, c_uint, c_uint, c_void_p),
+    "Uniform1iv": (None, c_int, c_int, c_char_p),
+    "Uniform4f": (None, c_int, *[c_float] * 4),
+    "Uniform4fv": (None, c_int, c_int, c_char_p),
+    "Uniform4iv": (None, c_int, c_int, c_char_p),
+    "UnmapBuffer": (c_ubyte, c_uint),
     "UseProgram": (None, c_uint),
 }
+_WAITING = {"Finish", "GetProgramiv", "LinkProgram"}
+
+
+def integers(numbers: Sequence[int]) -> bytes:
+    """As an array for GL."""
+    return struct.pack(f"{len(numbers)}i", *numbers)
+
+
+def floats(numbers: Sequence[float]) -> bytes:
+    return struct.pack(f"{len(numbers)}f", *numbers)
 
 
 class Api:
@@ -106,7 +164,9 @@ class Api:
         self._narrow, self._wide = (c_int * 4)(), (c_int64 * 4)()
 
     def __getattr__(self, name: str) -> Any:
-        function = ctypes.CFUNCTYPE(*_SIGNATURES[name])(self._binding.load_opengl_function(f"gl{name}"))
+        # A call that let go of the GIL could wait 5 ms to get it back from a busy thread.
+        prototype = ctypes.CFUNCTYPE if name in _WAITING else ctypes.PYFUNCTYPE
+        function = prototype(*_SIGNATURES[name])(self._binding.load_opengl_function(f"gl{name}"))
         setattr(self, name, function)
         return function
 

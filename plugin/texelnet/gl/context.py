@@ -48,6 +48,13 @@ def attach(ctx: Context | None = None) -> Device:
     return _devices[handle]
 
 
+def current_device() -> Device | None:
+    """The device of this thread's context, if texelnet has used that."""
+    current = native.current()
+    device = _devices.get(current[1]) if current else None
+    return device if device and device.is_current else None
+
+
 def _check_version(version: str) -> None:
     numbers = re.match(r"(\d+)\.(\d+)", version)  # OpenGL ES starts with its name, and so fails
     if not numbers or (int(numbers[1]), int(numbers[2])) < (4, 3):

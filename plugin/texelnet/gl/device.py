@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 import moderngl
-import numpy as np
 
 from ..compiler.target import Target
-from ..compiler.tiling import Array, DType
+from ..compiler.tiling import Array, DType, ceil_div
 from ..errors import DeviceError, InputError
 from ..recent import Recent
 from . import api, native
 from .api import Api
 from .state import Guard
 
-Object = TypeVar("Object", moderngl.Texture, moderngl.Buffer, moderngl.ComputeShader)
+Object = TypeVar("Object", bound=Any)
+Shared = TypeVar("Shared")
+_SCRATCH_STEP = 128
 _HALF_EXTENSIONS = ("GL_NV_gpu_shader5", "GL_AMD_gpu_shader_half_float")
 
 
@@ -28,7 +30,7 @@ class Owned(Generic[Object]):
 
     def __init__(self, device: Device, made: Object) -> None:
         self.object: Object = made
-        weakref.finalize(self, device.garbage.append, made.release).atexit = False
+        device.later(self, made.release)
 
 
 Texture = Owned[moderngl.Texture]
@@ -43,13 +45,22 @@ class Device:
         self.garbage: deque[Callable[[], None]] = deque()  # what deletes each dropped object
         self.name: str = gl.GetString(api.RENDERER).decode()
         self.max_texture_size = gl.get(api.MAX_TEXTURE_SIZE)
-        self.plans: Recent[Any] = Recent(64)  # of conversions and operators, which have no worker to hold them
-        self.scratch: Recent[Texture] = Recent(8)
-        self.spare_buffers: list[Owned[moderngl.Buffer]] = []
+        self.plans: Recent[Any] = Recent(64)  # of views and operators, which have no worker to hold them
+        self.spares: dict[Hashable, Any] = {}  # whatever is kept only to be used again
+        self.kernels: dict[Hashable, Any] = {}  # the programs that serve all shapes
+        self.arrivals: list[Callable[[bool], bool]] = []  # downloads that a thread without the context waits for
+        self.slowness = 30.0  # against a large GPU, as last measured
+        self.max_buffer_texels = gl.get(api.MAX_TEXTURE_BUFFER_SIZE)
+        self.buffer_texture = gl.ask(gl.GenTextures, 1)
+        self.queries: list[int] = []
+        self._has_debugger = "GL_EXT_debug_tool" in ctx.extensions
+        self.compiles_apart = "GL_ARB_parallel_shader_compile" in ctx.extensions
+        if self.compiles_apart:  # NVIDIA starts no thread until this is called, even with the value that it has
+            gl.MaxShaderCompilerThreadsARB(gl.get(api.MAX_SHADER_COMPILER_THREADS))
         self.framebuffers = [gl.ask(gl.GenFramebuffers, 1) for _ in ("scratch", "target")]
         self._binding, self._handle, self._serial = binding, handle, serial
         self._depth = 0
-        self._shared: weakref.WeakValueDictionary[Hashable, Owned[Any]] = weakref.WeakValueDictionary()
+        self._shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
         # Bound over the host's textures, it makes them complete and exact whatever their own filters.
         self.sampler = gl.ask(gl.GenSamplers, 1)
         for parameter, value in (api.TEXTURE_MIN_FILTER, api.NEAREST), (api.TEXTURE_MAG_FILTER, api.NEAREST):
@@ -67,17 +78,26 @@ class Device:
         )
 
     def __enter__(self) -> Device:
-        if not self._depth and not self.is_current:
+        if not (self._binding.current_context() == self._handle if self._depth else self.is_current):
             raise DeviceError("expected the OpenGL context that this object was made in, but it is not current here")
         self._depth += 1
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self.guard.restore()
-            while self.garbage:
-                self.garbage.popleft()()
+        try:
+            if self._depth == 1 and self.arrivals:
+                self.deliver(wait=False)
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                self.guard.restore()
+                while self.garbage:
+                    self.garbage.popleft()()
+
+    def deliver(self, wait: bool) -> None:
+        """Hand over the downloads that have arrived. They arrive in order."""
+        while self.arrivals and self.arrivals[0](wait):
+            del self.arrivals[0]
 
     def collect(self) -> None:
         """Delete dropped objects now, if their context is at hand."""
@@ -94,24 +114,19 @@ class Device:
         extension = next((name for name in _HALF_EXTENSIONS if half and name in self.ctx.extensions), None)
         return Target(min(max_texture_size or self.max_texture_size, self.max_texture_size), half, extension)
 
-    def shared(self, key: Hashable, make: Callable[[], Owned[Object]]) -> Owned[Object]:
+    def shared(self, key: Hashable, make: Callable[[], Shared]) -> Shared:
         """The object made for this key, for as long as anyone holds it."""
         if (found := self._shared.get(key)) is None:
             found = self._shared[key] = make()
         return found
 
-    def program(self, source: str) -> Owned[moderngl.ComputeShader]:
-        def make() -> Owned[moderngl.ComputeShader]:
-            try:
-                return Owned(self, self.ctx.compute_shader(source))
-            except moderngl.Error as error:
-                raise DeviceError(f"{self.name} rejected a shader: {error}") from error
+    def later(self, owner: object, delete: Callable[[], None]) -> None:
+        """Delete a GL object at the first call in this context after its owner has gone, in whichever thread."""
+        weakref.finalize(owner, self.garbage.append, delete).atexit = False
 
-        return self.shared(source, make)
-
-    def buffer(self, data: bytes) -> Owned[moderngl.Buffer]:
+    def weights(self, data: bytes, digest: bytes) -> Owned[moderngl.Buffer]:
         self.guard.buffer(api.ARRAY_BUFFER)
-        return self.shared(hashlib.sha256(data).digest(), lambda: Owned(self, self.ctx.buffer(data)))
+        return self.shared(digest, lambda: Owned(self, self.ctx.buffer(data)))
 
     def constant_texture(self, texels: Array) -> Texture:
         key = hashlib.sha256(texels.data).digest(), texels.shape, texels.dtype
@@ -119,42 +134,57 @@ class Device:
 
     def texture(self, size: tuple[int, ...], lane: DType | str, texels: Array | None = None) -> Texture:
         """`lane` may also be moderngl's name for a type, such as "f1"."""
+        if max(size) > self.max_texture_size:
+            raise DeviceError(f"expected sides of at most {self.max_texture_size} texels, got {size[0]}×{size[1]}")
         self.before_transfer()
         dtype = lane if isinstance(lane, str) else f"{lane.kind}{lane.itemsize}"
         made = Owned(self, self.ctx.texture((size[0], size[1]), 4, texels, dtype=dtype))
-        if self.texture_parameter(made.object, api.TEXTURE_WIDTH) != size[0]:
+        if self.texture_parameter(made.object.glo, api.TEXTURE_WIDTH) != size[0]:
             raise DeviceError(f"{self.name} has no room for a texture of {size[0]}×{size[1]}")
         return made
 
-    def texture_parameter(self, texture: moderngl.Texture, parameter: int) -> int:
-        self.guard.texture_unit(0)
-        texture.use(0)
-        return self.gl.ask(self.gl.GetTexLevelParameteriv, api.TEXTURE_2D, 0, parameter)
+    def scratch(
+        self, role: Hashable, size: tuple[int, ...], lane: Any, make: Callable[[Any, Any], Texture] | None = None
+    ) -> moderngl.Texture:
+        """A texture of at least this size. It is kept from call to call, but its contents are not."""
+        kept = self.spares.get((role, lane))
+        if kept is None or kept.object.size[0] < size[0] or kept.object.size[1] < size[1]:
+            sides = [
+                max(min(ceil_div(side, _SCRATCH_STEP) * _SCRATCH_STEP, self.max_texture_size), side) for side in size
+            ]
+            both = list(map(max, sides, kept.object.size if kept else sides))
+            sides = both if math.prod(both) <= 4 * math.prod(sides) else sides
+            kept = self.spares[role, lane] = (make or self.texture)(tuple(sides), lane)
+        return kept.object
 
-    def write(self, texture: moderngl.Texture, lanes: Array) -> None:
-        """Fill a texture row by row. The last row may be short."""
-        self.before_transfer()
-        lanes, width = lanes.ravel(), texture.width
-        rows, rest = divmod(lanes.size, width * 4)
-        if rows:
-            texture.write(lanes[: rows * width * 4], (0, 0, width, rows))
-        if rest:
-            texture.write(np.pad(lanes[-rest:], (0, width * 4 - rest)), (0, rows, width, 1))
+    def scratch_buffer(self, nbytes: int) -> moderngl.Buffer:
+        kept = self.spares.get("buffer")
+        if kept is None or kept.object.size < nbytes:
+            self.guard.buffer(api.ARRAY_BUFFER)
+            kept = self.spares["buffer"] = Owned(self, self.ctx.buffer(reserve=roomy(nbytes)))
+        return kept.object
 
-    def read(self, texture: moderngl.Texture, lane: DType) -> Array:
-        self.before_transfer()
-        texels = np.empty((*texture.size[::-1], 4), lane)
-        texture.read_into(texels)
-        return texels
+    def bind(self, name: int, target: int = api.TEXTURE_2D) -> None:
+        """Bind a texture to the first unit, and make that the active one."""
+        self.guard.texture_units([0], target=target)
+        self.gl.ActiveTexture(api.TEXTURE0)
+        self.gl.BindTexture(target, name)
 
-    def read_start(self, texture: moderngl.Texture, lane: DType, count: int) -> Array:
-        """The first lanes, row by row. OpenGL 4.3 reads only whole textures, so they go through a smaller one."""
-        size = texture.width, min(1 << (count // (4 * texture.width)).bit_length(), texture.height)
-        small = self.scratch.obtain((size, lane), lambda: self.texture(size, lane)).object
-        corners = [(one.glo, api.TEXTURE_2D, 0, 0, 0, 0) for one in (texture, small)]
-        self.gl.CopyImageSubData(*corners[0], *corners[1], *size, 1)
-        return self.read(small, lane).ravel()[:count]
+    def texture_parameter(self, name: int, parameter: int, target: int = api.TEXTURE_2D) -> int:
+        self.bind(name, target)
+        return self.gl.ask(self.gl.GetTexLevelParameteriv, target, 0, parameter)
 
     def before_transfer(self) -> None:
-        self.guard.texture_unit(self.ctx.default_texture_unit)  # moderngl's scratch
+        self.guard.texture_units([self.ctx.default_texture_unit])  # moderngl's scratch
         self.guard.pixel_transfer()
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a debugger such as RenderDoc would show the names of passes."""
+        return self._has_debugger or self.gl.IsEnabled(api.DEBUG_OUTPUT)
+
+
+def roomy(nbytes: int) -> int:
+    """Rounded up by at most a quarter, so that a buffer serves many sizes."""
+    step = max(1 << nbytes.bit_length() >> 3, 4096)
+    return ceil_div(max(nbytes, 1), step) * step

@@ -36,7 +36,7 @@ def _bindings() -> list[Binding]:
     bindings = []
     for prefix, file in _LIBRARIES.items():
         try:
-            library = ctypes.CDLL(file)
+            library = ctypes.PyDLL(file)  # which keeps the GIL
         except OSError:
             continue
         current, address = library[f"{prefix}GetCurrentContext"], library[f"{prefix}GetProcAddress"]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from . import api
 from .api import Api
+
+_NO_IMAGE = (0, 0, 0, 0, 0x88B8, 0x8229)  # as OpenGL starts: read-only, R8
 
 
 class Guard:
@@ -16,36 +18,41 @@ class Guard:
         self._undo: list[tuple[Callable[..., Any], tuple[int, ...]]] = []
 
     def restore(self) -> None:
-        while self._undo:
-            function, arguments = self._undo.pop()
+        for function, arguments in reversed(self._undo):
             function(*arguments)
+        self._undo.clear()
         self._saved.clear()
 
     def program(self) -> None:
         if self._first("program"):
             self._later(self._use_program, self._gl.get(api.CURRENT_PROGRAM))
 
-    def texture_unit(self, unit: int, sampler: int | None = None) -> None:
-        """Save a unit's texture and, to sample it, replace the host's sampler object by ours."""
-        gl = self._gl
+    def texture_units(self, units: Iterable[int], sampler: int | None = None, target: int = api.TEXTURE_2D) -> None:
+        """Save the units' textures and, to sample them, replace the host's sampler objects by ours."""
+        gl, saved, undo = self._gl, self._saved, self._undo
         if self._first("active texture"):
             self._later(gl.ActiveTexture, gl.get(api.ACTIVE_TEXTURE))
-        if self._first(("texture", unit)):
-            gl.ActiveTexture(api.TEXTURE0 + unit)
-            self._later(gl.BindTexture, api.TEXTURE_2D, gl.get(api.TEXTURE_BINDING_2D))
-            self._later(gl.ActiveTexture, api.TEXTURE0 + unit)
-        if sampler is not None and self._first(("sampler", unit)):
-            gl.ActiveTexture(api.TEXTURE0 + unit)
-            self._later(gl.BindSampler, unit, gl.get(api.SAMPLER_BINDING))
-            gl.BindSampler(unit, sampler)
+        for unit in units:
+            new_texture, new_sampler = (target, unit) not in saved, sampler and ("sampler", unit) not in saved
+            if new_texture or new_sampler:
+                gl.ActiveTexture(api.TEXTURE0 + unit)
+            if new_texture:
+                saved.add((target, unit))
+                undo.append((gl.BindTexture, (target, gl.get(api.TEXTURE_BINDINGS[target]))))
+                undo.append((gl.ActiveTexture, (api.TEXTURE0 + unit,)))
+            if new_sampler:
+                saved.add(("sampler", unit))
+                undo.append((gl.BindSampler, (unit, gl.get(api.SAMPLER_BINDING))))
+                gl.BindSampler(unit, sampler)
 
-    def image_unit(self, unit: int) -> None:
-        if self._first(("image", unit)):
-            self._later(
-                self._gl.BindImageTexture,
-                unit,
-                *(self._gl.get_indexed(one, unit) for one in api.IMAGE_BINDING),
-            )
+    def image_units(self, count: int) -> None:
+        gl = self._gl
+        for unit in range(count):
+            if self._first(("image", unit)):
+                # Without a texture, the rest of a binding has no effect.
+                bound = gl.get_indexed(api.IMAGE_BINDING[0], unit)
+                binding = [gl.get_indexed(one, unit) for one in api.IMAGE_BINDING] if bound else _NO_IMAGE
+                self._undo.append((gl.BindImageTexture, (unit, *binding)))
 
     def storage_buffer(self) -> None:
         gl = self._gl

@@ -1,154 +1,223 @@
-"""The host's textures and framebuffers, as things to read pictures from and write them to."""
+"""The host's textures, renderbuffers and framebuffers, as things to read pictures from and write them to."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
 import moderngl
-import numpy as np
 
-from ..compiler.tiling import DType, Storage, Tiling
 from ..errors import DeviceError, InputError
 from . import api
-from .context import attach
-from .device import Device
+from .api import Api
+from .context import Context, attach
+from .device import Device, Owned
+from .formats import Format, format_of
 
 Texture = moderngl.Texture
 Framebuffer = moderngl.Framebuffer
+Drawable = Texture | Framebuffer | moderngl.Renderbuffer | int
+"""An integer is the GL name of a 2D texture."""
+Rectangle = tuple[int, int, int, int]
 
-_SRGB_FORMATS = {0x8C40, 0x8C41, 0x8C42, 0x8C43}
-_BYTE_FORMATS = {0x8051, 0x8058, *_SRGB_FORMATS}  # RGB8, RGBA8
-# What a shader can write as an image: R, RG and RGBA of each of moderngl's types.
-_IMAGE_FORMATS = {
-    "f1": (0x8229, 0x822B, 0x8058),
-    "f2": (0x822D, 0x822F, 0x881A),
-    "f4": (0x822E, 0x8230, 0x8814),
-    "nu2": (0x822A, 0x822C, 0x805B),
-    "u1": (0x8232, 0x8238, 0x8D7C),
-    "u2": (0x8234, 0x823A, 0x8D76),
-    "u4": (0x8236, 0x823C, 0x8D70),
-    "i1": (0x8231, 0x8237, 0x8D8E),
-    "i2": (0x8233, 0x8239, 0x8D88),
-    "i4": (0x8235, 0x823B, 0x8D82),
-}
+_WRAPPERS = (Texture, Framebuffer, moderngl.Renderbuffer)
+_DESCRIPTION = (api.TEXTURE_WIDTH, api.TEXTURE_HEIGHT, api.TEXTURE_INTERNAL_FORMAT)
+_SCREEN = Format(0, 4, "f1")
+_FOREIGN = Format(0, 4, "f4")  # of a framebuffer that moderngl did not make
 
 
-def device_of(thing: object) -> Device:
-    if not isinstance(thing, Texture | Framebuffer):
-        raise InputError(f"expected a moderngl texture or framebuffer, got {type(thing).__name__}")
-    return attach(thing.ctx)
+def device_of(thing: object, ctx: Context | None = None) -> Device:
+    if isinstance(thing, _WRAPPERS):
+        return attach(thing.ctx)
+    if not isinstance(thing, Integral):
+        raise InputError(
+            f"expected a moderngl texture or framebuffer, or a texture's GL name, got {type(thing).__name__}"
+        )
+    return attach(ctx)
 
 
-def _lane(dtype: str) -> DType:
-    """What a shader sees of a moderngl type: normalized and float formats are all floats."""
-    return np.dtype(dtype if dtype[0] in "iu" else "f4")
+@dataclass(slots=True)
+class Named:
+    """A texture that is not moderngl's, whose wrappers of such leak."""
+
+    gl: Api
+    glo: int
+    size: tuple[int, int] = (0, 0)
+    """Known only of our own."""
+    samples: bool = False
+
+    @staticmethod
+    def of(device: Device, name: int) -> Named:
+        gl, target = device.gl, api.TEXTURE_2D
+        known = 0 < name < 2**32 and gl.IsTexture(name)
+        if known and device.ctx.version_code >= 450:  # before, nothing tells a texture's kind
+            target = gl.ask(gl.GetTextureParameteriv, name, api.TEXTURE_TARGET)
+        if not known or target not in (api.TEXTURE_2D, api.TEXTURE_2D_MULTISAMPLE):
+            raise InputError(f"expected the GL name of a 2D texture of this context, got {name}")
+        return Named(gl, name, samples=target == api.TEXTURE_2D_MULTISAMPLE)
+
+    def use(self, unit: int) -> None:
+        self.gl.ActiveTexture(api.TEXTURE0 + unit)
+        self.gl.BindTexture(api.TEXTURE_2D, self.glo)
+
+    def release(self) -> None:
+        self.gl.DeleteTextures(1, api.integers([self.glo]))
 
 
-def _storage(size: tuple[int, ...], lane: DType) -> Storage:
-    width, height = size
-    return Storage(Tiling((height, width, 4), 2, max(width, height)), lane)
+Sampled = Texture | Named
 
 
-def _check_alive(thing: Texture | Framebuffer | moderngl.Renderbuffer) -> None:
-    if isinstance(thing.mglo, moderngl.InvalidObject):
-        raise InputError(f"expected a live {type(thing).__name__.lower()}, got one that was released")
-
-
-class Source:
-    """A texture to read."""
-
-    def __init__(self, thing: Texture | Framebuffer) -> None:
-        self.device = device_of(thing)
-        texture = (thing.color_attachments or [None])[0] if isinstance(thing, Framebuffer) else thing
-        if not isinstance(texture, Texture) or texture.samples:
-            raise InputError("expected a texture, or a framebuffer with one, that is not multisampled")
-        self._texture = texture
-        self.components = texture.components
-        self.storage = _storage(texture.size, _lane(texture.dtype))
-        with self.device:
-            self.srgb = self.device.texture_parameter(self.texture, api.TEXTURE_INTERNAL_FORMAT) in _SRGB_FORMATS
-
-    @property
-    def texture(self) -> Texture:
-        _check_alive(self._texture)
-        return self._texture
-
-
-@dataclass
+@dataclass(slots=True)
 class Surface:
-    """A place to write. Where a shader cannot write it as an image, a scratch texture is blitted to it."""
+    """What a shader cannot read or write goes through a scratch texture, at the same coordinates."""
 
     device: Device
-    attachment: Texture | moderngl.Renderbuffer | Framebuffer
-    area: tuple[int, ...]
-    dtype: str
-    srgb: bool = False
-    direct: bool = False
+    thing: Sampled | moderngl.Renderbuffer | Framebuffer
+    area: Rectangle
+    format: Format
+    is_plain: bool = False
+    """A texture with one sample."""
 
-    @classmethod
-    def of(cls, device: Device, target: Texture | Framebuffer) -> Surface:
-        if device_of(target) is not device:
-            raise DeviceError("expected a target in the tensor's own OpenGL context, got one from another")
-        _check_alive(target)
-        attachment = (
-            target.color_attachments[0] if isinstance(target, Framebuffer) and target.color_attachments else target
-        )
-        if isinstance(attachment, Framebuffer):
-            # OpenGL cannot tell the window's size, but a program keeps the screen's viewport at it.
-            x, y, width, height = (0, 0, *attachment.size) if attachment.glo else attachment.viewport
-            return cls(device, attachment, (x, y, width, height), "f4")
-        _check_alive(attachment)
-        if attachment.depth:
-            raise InputError("expected a colour target, got a depth buffer")
-        gl, area, dtype = device.gl, (0, 0, *attachment.size), attachment.dtype
-        wide = dtype if dtype[0] in "iu" or dtype == "f1" else "f4"
-        if not isinstance(attachment, Texture) or attachment.samples:
-            return cls(device, attachment, area, wide)
-        internal = device.texture_parameter(attachment, api.TEXTURE_INTERNAL_FORMAT)
-        # An image must be a complete texture, which one that filters between missing mipmaps is not.
-        filters = (api.NEAREST,) if dtype[0] in "iu" else (api.NEAREST, api.LINEAR)
-        complete = gl.ask(gl.GetTexParameteriv, api.TEXTURE_2D, api.TEXTURE_MIN_FILTER) in filters
-        direct = complete and internal in _IMAGE_FORMATS.get(dtype, ())
-        wide = "f4" if wide == "f1" and internal not in _BYTE_FORMATS else wide
-        return cls(device, attachment, area, wide, internal in _SRGB_FORMATS, direct)
+    @staticmethod
+    def of(device: Device, thing: Drawable | Named, attachment: int | str = 0) -> Surface:
+        if not isinstance(thing, _WRAPPERS):
+            device_of(thing)
+            thing = Named.of(device, int(thing))  # type: ignore[arg-type]
+        elif thing.ctx is not device.ctx and device_of(thing) is not device:
+            raise DeviceError("expected a texture or target of the tensor's own OpenGL context, got one from another")
+        _check_alive(thing)
+        if isinstance(thing, Framebuffer):
+            if thing.color_attachments is None and attachment == 0:
+                # OpenGL cannot tell the window's size, but a program keeps the screen's viewport at it.
+                area = (0, 0, *thing.size) if thing.glo else thing.viewport
+                return Surface(device, thing, area, _FOREIGN if thing.glo else _SCREEN)
+            parts: dict[object, Any] = {
+                **dict(enumerate(thing.color_attachments or ())),
+                "depth": thing.depth_attachment,
+            }
+            if (part := parts.get(attachment)) is None:
+                present = [name for name, one in parts.items() if one is not None]
+                raise InputError(f"expected one of the framebuffer's attachments {present}, got {attachment!r}")
+            return Surface.of(device, part)
+        gl = device.gl
+        if isinstance(thing, Sampled):
+            target = api.TEXTURE_2D_MULTISAMPLE if thing.samples else api.TEXTURE_2D
+            device.bind(thing.glo, target)  # a host may have changed the texture behind its wrapper's back
+            width, height, internal = [gl.ask(gl.GetTexLevelParameteriv, target, 0, one) for one in _DESCRIPTION]
+            if not width * height:
+                raise InputError(f"expected a texture with a size, got one that has no storage (GL name {thing.glo})")
+        else:
+            device.guard.renderbuffer()
+            gl.BindRenderbuffer(api.RENDERBUFFER, thing.glo)
+            width, height = thing.size
+            internal = gl.ask(gl.GetRenderbufferParameteriv, api.RENDERBUFFER, api.RENDERBUFFER_INTERNAL_FORMAT)
+        plain = isinstance(thing, Sampled) and not thing.samples
+        return Surface(device, thing, (0, 0, width, height), format_of(device, internal), plain)
 
     @property
-    def storage(self) -> Storage:
-        return _storage(self.area[2:], _lane(self.dtype))
+    def components(self) -> int:
+        """As moderngl was told, where a format has more."""
+        return min(getattr(self.thing, "components", 4), self.format.components)
 
-    @contextmanager
-    def image(self, keep: bool) -> Iterator[Texture]:
-        """The texture to write. With `keep`, it starts with what the surface shows."""
-        if self.direct:
-            assert isinstance(self.attachment, Texture)
-            yield self.attachment
+    def readable(self, role: object) -> Sampled:
+        """A texture with what the surface shows now. Samples are resolved as by a blit."""
+        _check_alive(self.thing)
+        if self.is_plain:
+            assert isinstance(self.thing, Sampled)
+            return self.thing
+        if self.format.depth:  # a blit of depth needs the very format
+            scratch = self.device.scratch(role, _extent(self.area), self.format.internal, self._depth_texture)
+        else:
+            scratch = self.device.scratch(role, _extent(self.area), self.format.dtype)
+        if not self._blit(self.thing, scratch, self.area):
+            raise InputError(f"expected a source that {self.device.name} can read, got an incomplete framebuffer")
+        return scratch
+
+    def as_image(self) -> Sampled | None:
+        """The texture, if a shader can write it. It must be complete, which one that lacks mipmaps is not."""
+        if not (self.is_plain and self.format.is_image):
+            return None
+        assert isinstance(self.thing, Sampled)
+        gl, filters = self.device.gl, (api.NEAREST, api.LINEAR) if self.format.dtype[0] == "f" else (api.NEAREST,)
+        self.device.bind(self.thing.glo)
+        needed = [api.TEXTURE_MIN_FILTER, *([api.TEXTURE_MAG_FILTER] if len(filters) == 1 else [])]
+        return (
+            self.thing if all(gl.ask(gl.GetTexParameteriv, api.TEXTURE_2D, one) in filters for one in needed) else None
+        )
+
+    def clip(self, area: Rectangle) -> Rectangle:
+        """To what the surface has. The window's size is not known, and a blit clips to it."""
+        is_window = isinstance(self.thing, Framebuffer) and not self.thing.glo
+        width, height = (self.device.max_texture_size,) * 2 if is_window else self.area[2:]
+        x, y = max(area[0], 0), max(area[1], 0)
+        return x, y, min(area[0] + area[2], width) - x, min(area[1] + area[3], height) - y
+
+    def stand_in(self, area: Rectangle, keep: bool) -> Texture:
+        """A texture to write in place of the surface, and then to `show`. With `keep`, it starts as a copy."""
+        scratch = self.device.scratch("target", _extent(area), self.format.dtype)
+        if keep and (self.format.depth or not self._blit(self.thing, scratch, area)):
+            raise InputError("expected no mask for a target of depth, or of a format that cannot be drawn to")
+        return scratch
+
+    def show(self, stand_in: Texture, area: Rectangle) -> None:
+        if not self.format.depth and self._blit(stand_in, self.thing, area):
             return
-        device, size = self.device, self.area[2:]
-        scratch = device.scratch.obtain((size, self.dtype), lambda: device.texture(size, self.dtype)).object
-        device.guard.blit()
-        if keep:
-            self._blit(scratch, api.DRAW_FRAMEBUFFER, api.READ_FRAMEBUFFER)
-        yield scratch
-        self._blit(scratch, api.READ_FRAMEBUFFER, api.DRAW_FRAMEBUFFER)
+        if not self.is_plain:
+            raise InputError(f"expected a target that {self.device.name} can draw colours to, got another")
+        # Depth, and colour formats that cannot be drawn to, are uploaded from a buffer.
+        device, gl, dtype = self.device, self.device.gl, self.format.dtype
+        layout = api.RGBA if dtype[0] == "f" else api.RGBA_INTEGER
+        kind = {"f": api.FLOAT, "i": api.INT, "u": api.UNSIGNED_INT}[dtype[0]]
+        buffer = device.scratch_buffer(16 * area[2] * area[3])
+        device.guard.pixel_transfer()
+        for alignment in api.PACK_ALIGNMENT, api.UNPACK_ALIGNMENT:
+            gl.PixelStorei(alignment, 4)
+        self._attach(api.READ_FRAMEBUFFER, stand_in)
+        gl.BindBuffer(api.PIXEL_PACK_BUFFER, buffer.glo)
+        gl.ReadPixels(*area, api.RED if self.format.depth else layout, kind, None)
+        gl.BindBuffer(api.PIXEL_PACK_BUFFER, 0)
+        self._attach(api.READ_FRAMEBUFFER, None)
+        device.bind(self.thing.glo)
+        gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, buffer.glo)
+        gl.TexSubImage2D(api.TEXTURE_2D, 0, *area, api.DEPTH_COMPONENT if self.format.depth else layout, kind, None)
+        gl.BindBuffer(api.PIXEL_UNPACK_BUFFER, 0)
 
-    def _blit(self, scratch: Texture, scratch_side: int, own_side: int) -> None:
-        gl, (x, y, width, height) = self.device.gl, self.area
-        sides = [(scratch_side, scratch), (own_side, self.attachment)]
-        for name, (side, thing) in zip(self.device.framebuffers, sides, strict=True):
-            gl.BindFramebuffer(side, thing.glo if isinstance(thing, Framebuffer) else name)
-            if isinstance(thing, Texture):
-                gl.FramebufferTexture(side, api.COLOR_ATTACHMENT0, thing.glo, 0)
-            elif isinstance(thing, moderngl.Renderbuffer):
-                gl.FramebufferRenderbuffer(side, api.COLOR_ATTACHMENT0, api.RENDERBUFFER, thing.glo)
-        complete = gl.CheckFramebufferStatus(own_side) == api.FRAMEBUFFER_COMPLETE
-        if complete:
-            corners = {scratch_side: (0, 0, width, height), own_side: (x, y, x + width, y + height)}
-            areas = (*corners[api.READ_FRAMEBUFFER], *corners[api.DRAW_FRAMEBUFFER])
-            gl.BlitFramebuffer(*areas, api.COLOR_BUFFER_BIT, api.NEAREST)
-        for side, thing in sides:  # an attachment would keep a texture alive after its release
-            if not isinstance(thing, Framebuffer):
-                gl.FramebufferTexture(side, api.COLOR_ATTACHMENT0, 0, 0)
-        if not complete:
-            raise InputError(f"expected a target that {self.device.name} can draw to, got an incomplete one")
+    def _blit(self, source: object, target: object, area: Rectangle) -> bool:
+        gl, (x, y, width, height) = self.device.gl, area
+        sides = {api.READ_FRAMEBUFFER: source, api.DRAW_FRAMEBUFFER: target}
+        depth = self.format.depth
+        complete = [self._attach(side, thing, depth) for side, thing in sides.items()]
+        if all(complete):
+            corners = (x, y, x + width, y + height)
+            gl.BlitFramebuffer(*corners, *corners, api.DEPTH_BUFFER_BIT if depth else api.COLOR_BUFFER_BIT, api.NEAREST)
+        for side in sides:  # an attachment would keep a texture alive after its release
+            self._attach(side, None, depth)
+        return all(complete)
+
+    def _attach(self, side: int, thing: object, depth: bool = False) -> bool:
+        """Bind a framebuffer with this in it, and tell whether that is complete."""
+        gl, point = self.device.gl, api.DEPTH_ATTACHMENT if depth else api.COLOR_ATTACHMENT0
+        self.device.guard.blit()
+        own = self.device.framebuffers[side == api.DRAW_FRAMEBUFFER]
+        gl.BindFramebuffer(side, thing.glo if isinstance(thing, Framebuffer) else own)
+        if isinstance(thing, moderngl.Renderbuffer):
+            gl.FramebufferRenderbuffer(side, point, api.RENDERBUFFER, thing.glo)
+        elif not isinstance(thing, Framebuffer):
+            gl.FramebufferTexture(side, point, thing.glo if isinstance(thing, Sampled) else 0, 0)
+        return thing is not None and gl.CheckFramebufferStatus(side) == api.FRAMEBUFFER_COMPLETE
+
+    def _depth_texture(self, size: tuple[int, int], internal: int) -> Owned[Any]:
+        device, gl = self.device, self.device.gl
+        device.bind(name := gl.ask(gl.GenTextures, 1))
+        gl.TexStorage2D(api.TEXTURE_2D, 1, internal, *size)
+        return Owned(device, Named(gl, name, size))
+
+
+def _extent(area: Rectangle) -> tuple[int, int]:
+    return area[0] + area[2], area[1] + area[3]
+
+
+def _check_alive(thing: Sampled | Framebuffer | moderngl.Renderbuffer) -> None:
+    if not isinstance(thing, Named) and isinstance(thing.mglo, moderngl.InvalidObject):
+        raise InputError(f"expected a live {type(thing).__name__.lower()}, got one that was released")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from . import conv_blocking, source
 from .conv_blocking import Blocking, Problem
 from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters
+from .sizes import own
 
 
 def lower(step: Step, progress: Progress) -> list[Dispatch]:
@@ -39,7 +41,8 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         half,
         bool(step.gathers),
     )
-    blocking = conv_blocking.choose(problem)
+    layer = replace(problem, images=0, height=0, width=0)
+    blocking = progress.choices[layer] = conv_blocking.choose(problem, progress.familiar.get(layer))
     tiles_y, tiles_x, blocks = blocking.grid(problem)
     shader, kind = Shader(progress), source.vector(x.dtype)
 
@@ -100,16 +103,16 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
             LANES=problem.lanes,
             PATCH_HEIGHT=patch_height,
             PATCH_WIDTH=patch_width,
-            TILES_Y=tiles_y,
-            TILES_X=tiles_x,
+            TILES_Y=own(tiles_y),
+            TILES_X=own(tiles_x),
             BLOCKS=blocks,
             FILTER_GROUPS=groups,
             INPUT_SLICES=problem.input_slices,
-            INPUT_HEIGHT=x.shape[2],
-            INPUT_WIDTH=x.shape[3],
+            INPUT_HEIGHT=own(x.shape[2]),
+            INPUT_WIDTH=own(x.shape[3]),
             OUTPUT_SLICES=problem.output_slices,
-            OUTPUT_HEIGHT=height,
-            OUTPUT_WIDTH=width,
+            OUTPUT_HEIGHT=own(height),
+            OUTPUT_WIDTH=own(width),
             **window,
         )
     ]

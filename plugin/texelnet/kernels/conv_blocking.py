@@ -11,8 +11,10 @@ from functools import lru_cache
 from ..compiler.convolution import Window
 from ..compiler.target import SHARED_BYTES
 from ..compiler.tiling import ceil_div
+from ..turns import breathe
 
 _PROCESSORS = 132  # of a large GPU; a smaller one loses little by being given more groups
+_FAMILIAR_COST = 1.25  # what a blocking may lose to the best, if its program exists already
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ def candidates(problem: Problem) -> Iterator[Blocking]:
     stages = [stage for stage in (1, 2, 3, 4, 8) if problem.input_slices % stage == 0]
     slices = range(1, min(problem.output_slices, 3) + 1)
     for across, down, deep in itertools.product((8, 16, 32), (1, 2, 4, 8), (1, 2, 4, 8)):
+        breathe()
         if 32 <= across * down * deep <= 256 and deep < 2 * problem.output_slices * problem.phases:
             for block in itertools.product((1, 2, 4, 6, 8), slices, stages):
                 blocking = Blocking(across, down, deep, *block)
@@ -123,5 +126,6 @@ def cost(problem: Problem, blocking: Blocking) -> float:
 
 
 @lru_cache(maxsize=1024)
-def choose(problem: Problem) -> Blocking:
-    return min(candidates(problem), key=lambda blocking: cost(problem, blocking))
+def choose(problem: Problem, familiar: Blocking | None = None) -> Blocking:
+    best = min(candidates(problem), key=lambda blocking: cost(problem, blocking))
+    return familiar if familiar and cost(problem, familiar) < _FAMILIAR_COST * cost(problem, best) else best

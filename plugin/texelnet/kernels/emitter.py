@@ -17,7 +17,8 @@ from ..compiler.functions import FUNCTIONS
 from ..compiler.graph import Constant, Gather, Map, Position, Select, Uniform, Value, View, broadcast_index
 from ..compiler.index import Call, Coordinates, Index, Variable, as_index, at, clamp, flatten, variable
 from ..compiler.tiling import DType, Storage, overflow
-from . import source
+from ..turns import breathe
+from . import sizes, source
 from .resources import Resources
 
 LANE = "lane"
@@ -45,10 +46,11 @@ class Emitter:
         return self.known[text]
 
     def index(self, index: Index) -> str:
-        return index.format(self._call)
+        return index.format(self._call, sizes.size)
 
     def value(self, value: Value, coordinates: Coordinates) -> str:
         if (value, coordinates) not in self.known:
+            breathe()
             self.known[value, coordinates] = self._compute(value, coordinates)
         return self.known[value, coordinates]
 
@@ -70,7 +72,8 @@ class Emitter:
         self.line(f"imageStore({image}, ivec2({x}, {y}), {kind}vec4({text}));")
 
     def _call(self, call: Call) -> str:
-        left, right = self.index(call.left), self.index(call.right)
+        left = self.index(call.left)
+        right = sizes.divisor(call.right.offset) if call.function in ("div", "mod") else self.index(call.right)
         return self.name("int", f"{_CALLS[call.function]}({left}, {right})")
 
     def _compute(self, value: Value, coordinates: Coordinates) -> str:
@@ -149,7 +152,7 @@ class Emitter:
         positions, last = self.value(gather.positions, where), gather.source.shape[gather.axis] - 1
 
         def read(component: str, coordinates: Coordinates) -> str:
-            position = self.name("int", f"clamp(int({positions}.{component}), 0, {last})")
+            position = self.name("int", f"clamp(int({positions}.{component}), 0, {sizes.size(last)})")
             index = [index.substitute(at(coordinates)) for index in gather.index]
             index[gather.axis] = Index({Variable(position, 0, last): 1})
             return self.value(gather.source, tuple(index))

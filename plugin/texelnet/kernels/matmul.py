@@ -14,6 +14,7 @@ from ..compiler.tiling import ceil_div
 from . import source
 from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters
+from .sizes import own
 
 # Threads across and down, each one's rows and slices, and the depth of a stage. Larger tiles come first.
 _TILINGS = [(16, 8, 8, 2, 4), (16, 8, 4, 1, 8), (8, 8, 2, 1, 8)]
@@ -61,8 +62,8 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
             SLICES=each,
             DEPTH=depth,
             TILES_X=tiles_x,
-            TILES_Y=tiles_y,
-            HEIGHT=height,
+            TILES_Y=own(tiles_y),
+            HEIGHT=own(height),
             WIDTH_SLICES=slices,
             INNER_SLICES=reach,
         )

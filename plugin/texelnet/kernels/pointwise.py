@@ -8,6 +8,7 @@ from ..compiler.schedule import Step
 from ..compiler.tiling import ceil_div
 from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe
+from .sizes import own
 
 _THREADS = 128
 
@@ -20,4 +21,4 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     coordinates = tiling.elements(variable("texel", tiling.texels), lane)
     shader.store("void store(int texel)", {}, step.stores, tiling.axis, coordinates, lane)
     name, groups = f"pointwise {describe(step.shape)}", ceil_div(tiling.texels, _THREADS)
-    return [shader.finish("pointwise.comp", name, groups, THREADS=_THREADS, TEXELS=tiling.texels)]
+    return [shader.finish("pointwise.comp", name, groups, THREADS=_THREADS, TEXELS=own(tiling.texels))]

@@ -15,12 +15,13 @@ from ..compiler.placement import packed_axis
 from ..compiler.reduction import Moments, Reduction, neutral, reduced_shape
 from ..compiler.schedule import Step
 from ..compiler.tiling import Shape, Tiling, ceil_div, lane_type
-from . import source
+from . import sizes, source
 from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters, power_of_two
 
 _NAMES = {"add": "sum", "multiply": "product"}
 _THREADS = 256
+_UNROLLED = 49  # items, as of a 7×7 window: a loop that a driver may unroll keeps its bound in the text
 _BUSY_THREADS = 1 << 17  # about what a large GPU runs at once
 _MOST_ITEMS = 64 * _THREADS  # for one team; more are split between teams, and take a second pass
 
@@ -74,7 +75,10 @@ def _pass(
     items = math.prod(extents)
     share = ceil_div(items, parts)
     team = min(power_of_two(_BUSY_THREADS / (outputs.texels * parts)), power_of_two(share / 4), _THREADS)
-    team = max(team, power_of_two(share / 1024))
+    kernel = function, moments, outputs.channels, len(progress.storages)
+    if team / 4 <= progress.familiar.get(kernel, 0) <= team * 4:
+        team = progress.familiar[kernel]
+    team = progress.choices[kernel] = max(team, power_of_two(share / 1024))
 
     texel, item, part = parameters(texel=outputs.texels, item=items, part=parts)
     lane = lane_of(outputs.channels)
@@ -101,9 +105,9 @@ def _pass(
         MERGED=FUNCTIONS[function].glsl.format("a", "b"),
         THREADS=_THREADS,
         TEAM=team,
-        TEXELS=outputs.texels,
-        PARTS=parts,
-        ITEMS=items,
+        TEXELS=sizes.own(outputs.texels),
+        PARTS=sizes.own(parts) if parts > 1 else 1,
+        ITEMS=sizes.own(items) if items > _UNROLLED else items,
         ACROSS_LANES=across,
-        DIVISOR=divisor,
+        DIVISOR=sizes.size(divisor),
     )

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..compiler.graph import Operation, Uniform, Value
 from ..compiler.index import Coordinates, Index, variable
-from ..compiler.target import GROUPS_PER_AXIS, Target
-from ..compiler.tiling import Storage, Tiling, ceil_div, lane_type
-from . import source
+from ..compiler.target import Target
+from ..compiler.tiling import Storage, Tiling, lane_type
+from . import sizes, source
 from .emitter import Emitter
 from .resources import Resources
 
@@ -22,12 +24,16 @@ from .resources import Resources
 class Dispatch:
     name: str
     source: str
-    grid: tuple[int, int]
+    groups: int
+    sizes: list[int]
     constants: bytes
     reads: dict[Value, Storage]
     writes: dict[Value, Storage]
     uniforms: list[Uniform]
     flops: int
+
+    def __post_init__(self) -> None:
+        self.digest = hashlib.sha256(self.constants).digest()
 
     @property
     def nbytes(self) -> int:
@@ -42,8 +48,9 @@ class Progress:
 
     target: Target
     precise: set[Value]
-    fixed: Mapping[Value, Storage]
-    """Outputs whose texture exists already."""
+    familiar: Mapping[Hashable, Any]
+    """The choices of an earlier plan. Where they are nearly as good, repeating them saves compiling."""
+    choices: dict[Hashable, Any] = field(default_factory=dict)
     storages: dict[Value, Storage] = field(default_factory=dict)
     partials: dict[Operation, Sequence[Value]] = field(default_factory=dict)
 
@@ -51,7 +58,7 @@ class Progress:
         lane = lane_type(value.dtype)
         if lane.kind == "f" and (value in self.precise or self.target.half_storage):
             lane = np.dtype(np.float32 if value in self.precise else np.float16)
-        return self.fixed.get(value) or Storage(Tiling(value.shape, axis, self.target.max_texture_size), lane)
+        return Storage(Tiling(value.shape, axis, self.target.max_texture_size), lane)
 
     def temporaries(self, shape: Sequence[int], dtypes: Iterable[DTypeLike]) -> Sequence[Value]:
         """Tensors that pass between the dispatches of one operation."""
@@ -99,22 +106,20 @@ class Shader:
         self._define(signature, body)
 
     def finish(self, template: str, name: str, groups: int, flops: int = 0, **defines: int | str) -> Dispatch:
-        rows = max(ceil_div(groups, GROUPS_PER_AXIS), 1)
-        columns = ceil_div(groups, rows)
-        defines |= {"GROUPS": groups, "GROUP_COLUMNS": columns}
+        defines["GROUPS"] = sizes.own(groups)
         extension = self.progress.target.half_extension if defines.get("HALF") else None
         header = [
-            "#version 430",
-            *([f"#extension {extension} : require"] if extension else []),
             *(f"#define {key} {int(value) if isinstance(value, bool) else value}" for key, value in defines.items()),
             source.render("lib/common.glsl"),
         ]
         generated = "\n".join([source.render("lib/maths.glsl"), *self.resources.declarations(), *self.functions])
-        text = "\n".join([*header, source.render(template, generated=generated, **defines)])
+        text, numbers = sizes.hoist("\n".join([*header, source.render(template, generated=generated, **defines)]))
+        opening = ["#version 430", *([f"#extension {extension} : require"] if extension else [])]
+        text = "\n".join([*opening, f"#define SIZES {len(numbers)}", text])
         bound = self.resources
         self.progress.storages.update(bound.writes)
         return Dispatch(
-            name, text, (columns, rows), bytes(bound.buffer), bound.reads, bound.writes, bound.uniforms, flops
+            name, text, groups, numbers, bytes(bound.buffer), bound.reads, bound.writes, bound.uniforms, flops
         )
 
     def _define(self, signature: str, body: Emitter) -> None:

@@ -1,0 +1,44 @@
+"""Where a crop of a picture lands in a tensor of another size."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .errors import InputError
+from .gl.drawing import Framing, Numbers, Size, Window
+
+FITS = ("stretch", "letterbox", "cover")
+
+
+def checked_crop(crop: Window) -> Window:
+    try:
+        x, y, width, height = map(float, crop)
+    except (TypeError, ValueError):
+        x = y = width = height = 0
+    if not (width > 0 < height and max(map(abs, (x, y, width, height))) < 1 << 24 and math.isfinite(x + y)):
+        raise InputError(f"expected a crop of x, y, and a positive width and height, got {crop!r}")
+    return x, y, width, height
+
+
+def checked_size(size: Size) -> Size:
+    if np.shape(size) != (2,) or np.asarray(size).dtype.kind != "i" or min(size) < 1:
+        raise InputError(f"expected a size of two positive integers, width and height, got {size!r}")
+    return int(size[0]), int(size[1])
+
+
+def size_of(window: Window) -> Size:
+    return max(round(window[2]), 1), max(round(window[3]), 1)
+
+
+def framed(window: Window, size: Size, fit: str, fill: Numbers) -> Framing:
+    (x, y, width, height), inner = window, (0, 0, *size)
+    zooms = size[0] / width, size[1] / height
+    if fit == "letterbox":
+        across, down = size_of((0, 0, width * min(zooms), height * min(zooms)))
+        inner = (size[0] - across) // 2, (size[1] - down) // 2, across, down
+    elif fit == "cover":
+        kept = size[0] / max(zooms), size[1] / max(zooms)
+        window = x + (width - kept[0]) / 2, y + (height - kept[1]) / 2, *kept
+    return Framing(window, inner, fill)

@@ -1,0 +1,41 @@
+"""GPU time between points of the command stream."""
+
+from __future__ import annotations
+
+import itertools
+
+import moderngl
+
+from . import api
+from .device import Device
+
+
+class Stopwatch:
+    """Starts when it is made."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        queries: list[int] = []
+        self._queries = queries
+        device.later(self, lambda: device.queries.extend(queries))
+        self.lap()
+
+    def lap(self) -> None:
+        device, gl = self._device, self._device.gl
+        self._queries.append(device.queries.pop() if device.queries else gl.ask(gl.GenQueries, 1))
+        device.ctx.memory_barrier(moderngl.TEXTURE_FETCH_BARRIER_BIT | moderngl.SHADER_IMAGE_ACCESS_BARRIER_BIT)
+        gl.QueryCounter(self._queries[-1], api.TIMESTAMP)
+
+    def is_ready(self) -> bool:
+        """Never waits."""
+        return bool(self._ask(self._queries[-1], api.QUERY_RESULT_AVAILABLE))
+
+    def seconds(self) -> list[float]:
+        """Of each lap. Waits, unless it is ready."""
+        stamps = [self._ask(query, api.QUERY_RESULT) for query in self._queries]
+        return [(end - start) * 1e-9 for start, end in itertools.pairwise(stamps)]
+
+    def _ask(self, query: int, parameter: int) -> int:
+        if self._device.ctx.version_code >= 440:
+            self._device.guard.buffer(api.QUERY_BUFFER)
+        return self._device.gl.ask_wide(self._device.gl.GetQueryObjecti64v, query, parameter)

@@ -1,0 +1,49 @@
+"""Takes a shader's sizes out of its text and into a uniform array, so that other sizes can share the program.
+
+On NVIDIA's driver no new program is ready without a stall of 20 to 300 ms, whichever thread compiles it.
+"""
+
+from __future__ import annotations
+
+import re
+
+_SMALLEST = 16  # below this, a number is more likely part of a kernel's structure, and worth folding
+_MOST = 96  # which fits the uniforms that OpenGL guarantees, even at a vec4 each
+_MARK = re.compile(r"@(size|divisor|own)\((\d+)\)")
+
+
+def size(number: int) -> str:
+    return f"@size({number})" if _SMALLEST <= number < 2**31 else str(number)
+
+
+def divisor(number: int) -> str:
+    return f"@divisor({number})" if _SMALLEST <= number < 2**31 else str(number)
+
+
+def own(number: int) -> str:
+    """A size that is taken out however small it is, and whatever other size it happens to equal."""
+    return f"@own({number})"
+
+
+def hoist(text: str) -> tuple[str, list[int]]:
+    """The text without marks, and the array. Its first place is for the number of the first work group."""
+    sizes = [0]
+    spelled: dict[object, str] = {}
+
+    def replace(mark: re.Match[str]) -> str:
+        kind, number = mark[1], int(mark[2])
+        key = mark.start() if kind == "own" else mark[0]
+        if key not in spelled and len(sizes) < _MOST:
+            numbers = _with_reciprocal(number) if kind == "divisor" else [number]
+            places = ", ".join(f"sizes[{place}]" for place in range(len(sizes), len(sizes) + len(numbers)))
+            spelled[key] = f"ivec3({places})" if kind == "divisor" else places
+            sizes.extend(numbers)
+        return spelled.get(key, mark[2])
+
+    return _MARK.sub(replace, text), sizes
+
+
+def _with_reciprocal(number: int) -> list[int]:
+    """Exact for dividends below 2³¹. The multiplier has its top bit set, and so is negative as an int."""
+    bits = (number - 1).bit_length()
+    return [number, -(-(1 << 31 + bits) // number) - 2**32, bits - 1]

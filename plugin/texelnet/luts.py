@@ -1,0 +1,163 @@
+"""Colour lookup tables: from arrays, tensors, textures and .cube files."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from .compiler.tiling import Array, DType, Shape, storage_for
+from .errors import InputError
+from .gl import api
+from .gl.device import Device
+from .gl.drawing import Lookup, Volume
+from .gl.formats import format_of
+from .gl.surfaces import Drawable, Surface, device_of
+from .transfer import Held
+
+Domain = tuple[tuple[float, ...], tuple[float, ...]]
+_UNIT: Domain = ((0, 0, 0), (1, 1, 1))
+_FLOAT = np.dtype(np.float32)
+_KEYWORDS = {
+    "LUT_1D_SIZE": 1,
+    "LUT_3D_SIZE": 1,
+    "DOMAIN_MIN": 3,
+    "DOMAIN_MAX": 3,
+    "LUT_1D_INPUT_RANGE": 2,
+    "LUT_3D_INPUT_RANGE": 2,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Lut:
+    """`curves` of (entries, 3) for each channel alone, then a `table` of (blue, green, red, 3). Either may be None.
+
+    Their entries span the colours of their domain: the lowest, and the highest. It is uploaded once for a context.
+    """
+
+    table: Array | None = None
+    curves: Array | None = None
+    table_domain: Domain = _UNIT
+    curves_domain: Domain = _UNIT
+    _uploaded: WeakKeyDictionary[Device, list[Held | None]] = field(default_factory=WeakKeyDictionary, repr=False)
+
+    def lookups(self, gpu: Device) -> tuple[Lookup | None, Lookup | None]:
+        if gpu not in self._uploaded:
+            curves = None if self.curves is None else _uploaded_curves(gpu, np.asarray(self.curves))
+            table = (
+                None if self.table is None else _room_for(gpu, self.table.shape, self.table.dtype).upload(self.table)
+            )
+            self._uploaded[gpu] = [curves, table]
+        curves, table = self._uploaded[gpu]
+        return (
+            Lookup(curves.texture.object, curves.shape, *self.curves_domain) if curves else None,
+            _tiles(table, self.table_domain) if table else None,
+        )
+
+
+def lookups(gpu: Device, lut: Any) -> tuple[Lookup | None, Lookup | None]:
+    """The curves and the table of anything that `to_texture` takes as a LUT. A tensor comes as its contents."""
+    if isinstance(lut, str | os.PathLike):
+        lut = load_lut(lut)
+    if isinstance(lut, Lut):
+        return lut.lookups(gpu)
+    if isinstance(lut, Volume):
+        if lut.ctx is not gpu.ctx:
+            raise InputError("expected a LUT of the tensor's own OpenGL context, got one from another")
+        internal = gpu.texture_parameter(lut.glo, api.TEXTURE_INTERNAL_FORMAT, api.TEXTURE_3D)
+        _check_floats(format_of(gpu, internal).lane)
+        return None, Lookup(lut, lut.size, srgb=format_of(gpu, internal).srgb)
+    if isinstance(lut, Drawable):
+        return None, _sheet(Surface.of(device_of(lut), lut))
+    if isinstance(lut, Held):
+        return None, _tiles(_room_for(gpu, lut.shape, lut.dtype, reused=True).fill(lut.tiled))
+    array = np.asarray(lut)
+    return None, _tiles(_room_for(gpu, array.shape, array.dtype, reused=True).upload(array))
+
+
+def load_lut(path: str | os.PathLike[str]) -> Lut:
+    """Read a .cube file, in Adobe's or Resolve's dialect: a 3D table, 1D curves, or both."""
+    try:
+        status = os.stat(path)
+        return _read(os.path.abspath(path), status.st_mtime_ns, status.st_size)
+    except (OSError, ValueError) as error:
+        raise InputError(f"expected a .cube file, but cannot read {os.fspath(path)!r}: {error}") from None
+
+
+@lru_cache(maxsize=8)
+def _read(path: str, *version: int) -> Lut:
+    header: dict[str, list[float]] = {}
+    entries = []
+    for number, line in enumerate(Path(path).read_text("utf-8-sig", "replace").splitlines(), 1):
+        keyword, *words = line.partition("#")[0].split() or ["TITLE"]
+        if keyword.upper() == "TITLE":
+            continue
+        named = keyword.upper() in _KEYWORDS
+        try:
+            numbers = [float(word) for word in (words if named else [keyword, *words])]
+        except ValueError:
+            numbers = []
+        if len(numbers) != _KEYWORDS.get(keyword.upper(), 3) or not all(abs(one) < np.inf for one in numbers):
+            raise ValueError(f"line {number} is neither a keyword that texelnet knows nor a colour: {line[:60]!r}")
+        if named:
+            header[keyword.upper()] = numbers
+        else:
+            entries.append(numbers)
+    length, side = (int(header.get(f"LUT_{n}D_SIZE", [0])[0]) for n in (1, 3))
+    if min(length, side) < 0 or 1 in (length, side) or not 0 < len(entries) == length + side**3:
+        raise ValueError(f"it has {len(entries)} colours for LUT_1D_SIZE {length} and LUT_3D_SIZE {side}")
+
+    def domain(dimensions: int) -> Domain:
+        low, high = header.get("DOMAIN_MIN", _UNIT[0]), header.get("DOMAIN_MAX", _UNIT[1])
+        if ends := header.get(f"LUT_{dimensions}D_INPUT_RANGE"):
+            low, high = ends[:1] * 3, ends[1:] * 3
+        if not np.all(np.less(low, high)):
+            raise ValueError(f"its domain from {low} to {high} is empty")
+        return tuple(low), tuple(high)
+
+    colours = np.array(entries, np.float32)
+    colours.flags.writeable = False
+    table = colours[length:].reshape(side, side, side, 3) if side else None
+    return Lut(table, colours[:length] if length else None, domain(3), domain(1))
+
+
+def _room_for(gpu: Device, shape: Shape, dtype: DType, reused: bool = False) -> Held:
+    if len(shape) != 4 or shape[3] != 3 or 0 in shape or dtype.kind != "f":
+        raise InputError(f"expected a LUT of floats as (blue, green, red, 3), got {dtype} {shape}")
+    storage = storage_for(shape, _FLOAT, gpu.max_texture_size, 3)
+    if not reused:
+        return Held.blank(gpu, storage, _FLOAT)
+    if "table" not in gpu.spares or gpu.spares["table"].storage != storage:
+        gpu.spares["table"] = Held.blank(gpu, storage, _FLOAT)
+    return gpu.spares["table"]
+
+
+def _uploaded_curves(gpu: Device, curves: Array) -> Held:
+    if curves.ndim != 2 or curves.shape[1] != 3 or not curves.size:
+        raise InputError(f"expected a LUT's curves as (entries, 3), got {curves.shape}")
+    return Held.blank(gpu, storage_for(curves.shape, _FLOAT, gpu.max_texture_size), _FLOAT).upload(curves)
+
+
+def _tiles(table: Held, domain: Domain = _UNIT) -> Lookup:
+    return Lookup(table.texture.object, table.shape[2::-1], *domain, list(table.storage.tiling.fields.values()))
+
+
+def _sheet(surface: Surface) -> Lookup:
+    """A 2D texture of squares, one for each blue: side by side, or in rows."""
+    width, height = surface.area[2:]
+    side = round((width * height) ** (1 / 3))
+    if side**3 != width * height or width % side or height % side:
+        raise InputError(f"expected a LUT texture of N squares of N×N, such as 1024×32, got {width}×{height}")
+    _check_floats(surface.format.lane)
+    tiling = side, side, 3, 1, width // side, width
+    return Lookup(surface.readable("table"), (side,) * 3, tiling=tiling, srgb=surface.format.srgb)
+
+
+def _check_floats(lane: DType) -> None:
+    if lane.kind != "f":
+        raise InputError(f"expected a LUT texture of colours, got one of {lane}")

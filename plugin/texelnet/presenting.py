@@ -1,0 +1,148 @@
+"""Tensors as pictures, and pictures onto the host's targets and into Pillow images."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .compiler.tiling import Tiling, storage_for
+from .conversions import check_choice, sizes_by_letter
+from .errors import InputError
+from .gl.device import Device
+from .gl.drawing import FLOATS, Canvas, Finish, Framing, Numbers, Picture, Size, Window, draw
+from .gl.formats import Format, sized_format
+from .gl.surfaces import Drawable, Rectangle, Surface
+from .transfer import Held
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_BYTES = Format(sized_format("u1"), 4, "u1")
+
+
+def picture_of(held: Held, layout: str, batch: int, from_channel: int) -> tuple[Picture, int]:
+    """One image of a tensor, and how many channels it has of the four from `from_channel` on."""
+    size, corner, swizzle, scattered, count = _locate(held.storage.tiling, layout, batch, from_channel)
+    return Picture(held.texture.object, held.storage.lane, size, corner, swizzle=swizzle, scattered=scattered), count
+
+
+@lru_cache(maxsize=256)
+def _locate(tiling: Tiling, layout: str, batch: int, first: int) -> tuple[Size, Size, str, tuple[int, ...], int]:
+    sizes = sizes_by_letter(tiling.shape, layout)
+    for name, index, size in ("batch", batch, sizes["N"]), ("from_channel", first, sizes["C"]):
+        if not 0 <= index < size or not tiling.texels:
+            raise InputError(f"expected {name} within a tensor of shape {tiling.shape} as {layout}, got {index}")
+    count, size_ = min(sizes["C"] - first, 4), (sizes["W"], sizes["H"])
+    if layout[tiling.axis] == "C" and not tiling.wrapped and first % 4 + count <= 4:
+        row, column = divmod(batch * tiling.extent[1] + first // 4, tiling.columns)
+        return size_, (column * size_[0], row * size_[1]), "rgba"[first % 4 :].ljust(4, "0"), (), count
+    strides = {"N": 0, "C": 0} | {letter: math.prod(tiling.shape[axis + 1 :]) for axis, letter in enumerate(layout)}
+    start = batch * strides["N"] + first * strides["C"]
+    return size_, (0, 0), "rgba", (*tiling.fields.values(), count, 0, *map(strides.__getitem__, "WHC"), start), count
+
+
+def coloured(picture: Picture, count: int, scale: Numbers, bias: Numbers) -> Picture:
+    """`scale * value + bias` of its first channels. One is grey; missing colours are 0, and missing alpha 1."""
+    present = 3 if count == 1 else count
+    letters = picture.swizzle[0] * 3 if count == 1 else picture.swizzle[:count]
+    return picture._replace(
+        swizzle=letters + "0001"[present:],
+        scale=(*scale[:present], 1, 1)[:4],
+        bias=(*bias[:present], 0, 0)[:4],
+    )
+
+
+def present(
+    gpu: Device,
+    picture: Picture,
+    target: Drawable,
+    finish: Finish,
+    *,
+    origin: str = "bottom",
+    viewport: Rectangle | None = None,
+    window: Window | None = None,
+    chroma: tuple[Picture, Window] | None = None,
+) -> None:
+    """Draw a picture, or a window of it, over a target."""
+    check_choice("origin", origin, ["bottom", "top"])
+    if len(finish.swizzle) != 4 or finish.swizzle.strip("rgba01") or finish.mask.strip("rgba"):
+        got = f"{finish.swizzle!r}, {finish.mask!r}"
+        raise InputError(f"expected a swizzle of four of 'rgba01' and a mask of 'rgba', got {got}")
+    surface = Surface.of(gpu, target)
+    area = surface.area if viewport is None else _checked(viewport)
+    visible = area if viewport is None else surface.clip(area)
+    if min(visible[2:]) <= 0:  # as of a minimized window
+        return
+    image, kind = surface.as_image(), surface.format
+    if image is not None and image.glo == picture.texture.glo:  # threads would read what others have written
+        image = None
+    if image is None:
+        stand_in, kind = (
+            surface.stand_in(visible, keep=finish.mask != "rgba"),
+            Format(sized_format(kind.dtype), 4, kind.dtype),
+        )
+    if finish.linear and surface.format.srgb:
+        finish = finish._replace(linear=False)
+    paint(gpu, picture, Canvas(image or stand_in, kind, area, visible, origin == "bottom"), finish, window, chroma)
+    if image is None:
+        surface.show(stand_in, visible)
+
+
+def paint(
+    gpu: Device,
+    picture: Picture,
+    canvas: Canvas,
+    finish: Finish,
+    window: Window | None,
+    chroma: tuple[Picture, Window] | None,
+) -> None:
+    inner, (x, y, width, height) = (0, 0, *canvas.area[2:]), canvas.visible
+    if chroma:
+        colours = gpu.scratch("chroma", (x + width, y + height), "f4")
+        draw(gpu, chroma[0], canvas._replace(texture=colours, format=FLOATS), Framing(chroma[1], inner))
+        finish = finish._replace(chroma=colours)
+    draw(gpu, picture, canvas, Framing(window, inner) if window else None, finish)
+
+
+def photograph(
+    gpu: Device,
+    picture: Picture,
+    size: Size,
+    window: Window | None = None,
+    chroma: tuple[Picture, Window] | None = None,
+) -> Image:
+    """As RGBA. It is drawn in parts, and so may be larger than any texture."""
+    from PIL.Image import fromarray
+
+    (width, height), side = size, min(gpu.max_texture_size, 4096)
+    pixels = np.empty((height, width, 4), np.uint8)
+    picture, chroma = _in_bytes(picture), chroma and (_in_bytes(chroma[0]), chroma[1])
+    for y in range(0, height, side):
+        for x in range(0, width, side):
+            part = pixels[y : y + side, x : x + side]
+            held = Held.blank(gpu, storage_for(part.shape, part.dtype, side, 2), part.dtype)
+            canvas = Canvas(held.texture.object, _BYTES, (-x, -y, width, height), (0, 0, part.shape[1], part.shape[0]))
+            paint(gpu, picture, canvas, Finish(), window, chroma)
+            part[...] = held.numpy()
+    return fromarray(pixels)
+
+
+def _in_bytes(picture: Picture) -> Picture:
+    return picture._replace(
+        scale=tuple(255 * one for one in picture.scale), bias=tuple(255 * one for one in picture.bias)
+    )
+
+
+def _checked(viewport: Rectangle) -> Rectangle:
+    if (
+        np.shape(viewport) != (4,)
+        or np.asarray(viewport).dtype.kind != "i"
+        or min(viewport[2:]) < 0
+        or max(map(abs, viewport)) > 1 << 24
+    ):
+        raise InputError(f"expected a viewport of four integers: x, y, width and height, got {viewport!r}")
+    x, y, width, height = map(int, viewport)
+    return x, y, width, height

@@ -1,0 +1,105 @@
+"""A model in onnxruntime, which the extra `cpu` installs."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import threading
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from .calls import is_random
+from .compiler.graph import Constant, placeholder
+from .compiler.tiling import Array
+from .errors import DeviceError, ModelError
+from .frontend.lowering import MOST_DECIDING
+from .frontend.network import UNKNOWN, Network, Node, Spec
+from .model import Model
+from .recent import Recent
+
+
+class Session:
+    def __init__(self, runtime: Any, network: Network) -> None:
+        from .frontend import writer  # importing onnx is slow
+
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4  # errors are raised
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the cores are the game's
+        self._outputs = list(network.outputs)
+        data = writer.write(network, writer.own_opset(network)).SerializeToString()
+        try:
+            self._session = runtime.InferenceSession(data, options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors have no common base
+            raise ModelError(f"onnxruntime cannot load the model: {error}") from error
+
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        try:
+            results = self._session.run(self._outputs, dict(arrays))
+        except Exception as error:
+            raise ModelError(f"onnxruntime cannot run the model on these inputs: {error}") from error
+        # An output that is an input would be the caller's own array.
+        return {
+            name: result.copy() if name in arrays else result
+            for name, result in zip(self._outputs, results, strict=True)
+        }
+
+
+class Sessions:
+    """One worker's. Unless it has a seed, it shares them with the model's other workers."""
+
+    def __init__(self, seed: int | None) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise DeviceError("expected onnxruntime for device='cpu'; install texelnet[cpu]") from None
+        self.name = f"onnxruntime {onnxruntime.__version__}"
+        self._runtime, self._seed, self._lock = onnxruntime, seed, threading.Lock()
+        self._recent: Recent[Session] = Recent(8)
+
+    def obtain(self, model: Model, arrays: Mapping[str, Array]) -> Any:
+        """A function from these inputs to the outputs."""
+        live = model.constants.live
+        # Only at other sizes than it was exported at may a model have to be rewritten.
+        resized = not all(Spec(model.exported_shape(name), one.dtype).admits(one.shape) for name, one in arrays.items())
+        shapes = tuple(arrays[name].shape for name in model.inputs) if resized else None
+        key: Hashable = "session", model.constants.revision, shapes, None if self._seed is None else id(self)
+
+        def make() -> Session:
+            if (session := model.compiled.get(key)) is None:
+                network = model.written(_stand_ins(arrays) if resized else None)
+                session = model.compiled[key] = Session(self._runtime, self._adapted(network, model))
+            return session
+
+        with self._lock:
+            session = self._recent.obtain(key, make)
+        return lambda inputs: session.run({**inputs, **live})
+
+    def trim(self, keep: int = 1) -> None:
+        self._recent = Recent(self._recent.capacity, list(self._recent.items())[::-1][:keep])
+
+    def _adapted(self, network: Network, model: Model) -> Network:
+        live, numbers = model.constants.live, itertools.count()
+
+        def seeded(node: Node) -> Node:
+            if self._seed is None or not is_random(node.kind) or "seed" in node.attributes:
+                return node
+            seed = random.Random(f"{self._seed} {next(numbers)}").getrandbits(23)
+            return replace(node, attributes=node.attributes | {"seed": seed})
+
+        return Network(
+            list(map(seeded, network.nodes)),
+            {name: array for name, array in network.constants.items() if name not in live},
+            model.inputs | {name: Spec(array.shape, array.dtype) for name, array in live.items()},
+            dict.fromkeys(network.outputs, UNKNOWN),
+        )
+
+
+def _stand_ins(arrays: Mapping[str, Array]) -> dict[str, Any]:
+    """Small inputs may decide shapes."""
+    return {
+        name: Constant(array)
+        if array.size <= MOST_DECIDING and array.ndim <= 1
+        else placeholder(array.shape, array.dtype)
+        for name, array in arrays.items()
+    }

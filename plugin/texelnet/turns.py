@@ -1,0 +1,115 @@
+"""Long work, done a few milliseconds at a time between a game's frames."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+Result = TypeVar("Result")
+Steps = Generator[bool | None, None, Result]
+"""Yields between small steps: true if it waits for the driver, and has no use for more time now."""
+
+_TURN = 0.002  # seconds
+_local = threading.local()
+
+
+class _Abandoned(BaseException):
+    """Unwinds work that nobody waits for any more."""
+
+
+class _Baton:
+    """The thread that has it runs. One that ran freely would take the GIL for 5 ms at each of the host's GL calls."""
+
+    def __init__(self) -> None:
+        self.given, self.returned = threading.Event(), threading.Event()
+        self.deadline, self.abandoned = 0.0, False
+
+    def take(self) -> None:
+        self.given.wait()
+        if self.abandoned:
+            raise _Abandoned
+        self.deadline = time.perf_counter() + _TURN
+
+
+def breathe() -> None:
+    """A place at which work that runs `in_turns` may pause."""
+    baton: _Baton | None = getattr(_local, "baton", None)
+    if baton and time.perf_counter() > baton.deadline:
+        baton.given.clear()
+        baton.returned.set()
+        if baton.abandoned:
+            raise _Abandoned
+        baton.take()
+
+
+def in_turns(function: Callable[[], Result]) -> Steps[Result]:
+    """Call a function that makes no GL call, a turn at each step."""
+    baton, outcome = _Baton(), Future[Result]()
+
+    def work() -> None:
+        _local.baton = baton
+        try:
+            baton.take()
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+        baton.returned.set()
+
+    threading.Thread(target=work, name="texelnet compiler", daemon=True).start()
+    try:
+        while not outcome.done():
+            baton.returned.clear()
+            baton.given.set()
+            yield not baton.returned.wait(2 * _TURN)  # one long NumPy call may go on beside the game
+    finally:
+        baton.abandoned = True
+        baton.given.set()
+    return outcome.result()
+
+
+def at_once(function: Callable[[], Result]) -> Steps[Result]:
+    """As `in_turns`, for a caller who waits anyway."""
+    yield None
+    return function()
+
+
+def finish(steps: Steps[Result]) -> Result:
+    try:
+        while True:
+            if next(steps):
+                time.sleep(0.0005)
+    except StopIteration as end:
+        return end.value
+
+
+class Preparation:
+    """Compiling that goes on only inside `done`, so call that once a frame."""
+
+    def __init__(self, steps: Steps[None], scope: Callable[[], AbstractContextManager[object]]) -> None:
+        self._steps: Steps[None] | Exception | None = steps
+        self._scope = scope
+
+    def done(self) -> bool:
+        """Work for a few milliseconds, and tell whether all is ready."""
+        deadline = time.perf_counter() + 1.5 * _TURN
+        with self._scope():
+            while isinstance(self._steps, Generator):
+                try:
+                    if next(self._steps) or time.perf_counter() > deadline:
+                        return False
+                except StopIteration:
+                    self._steps = None
+                except Exception as error:
+                    self._steps = error
+        if self._steps:
+            raise self._steps
+        return True
+
+    def wait(self) -> None:
+        """Do all that is left."""
+        while not self.done():
+            time.sleep(0.0005)
