@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import moderngl
@@ -19,6 +21,18 @@ def ctx(_headless) -> moderngl.Context:
     _headless.clear_errors()
     yield _headless
     assert _headless.error == "GL_NO_ERROR"
+
+
+@pytest.fixture
+def display():
+    """The environment for a process whose windows open on an X server of this test's own."""
+    if not shutil.which("Xvfb"):
+        pytest.skip("Xvfb is not installed")
+    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1024x512x24", "-nolisten", "tcp", "-noreset"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        environment = {key: value for key, value in os.environ.items() if key != "WAYLAND_DISPLAY"}
+        yield environment | {"DISPLAY": f":{server.stdout.readline().strip()}"}
+        server.terminate()
 
 
 @pytest.fixture(scope="session")

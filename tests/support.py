@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
-from PIL import Image
+from PIL import Image, ImageGrab
 
 import texelnet as tn
 
@@ -124,6 +124,11 @@ def pixels(surface, components=4):
     """A texture's or framebuffer's bytes, top row first."""
     data = surface.read(components=components) if hasattr(surface, "viewport") else surface.read()
     return np.frombuffer(data, np.uint8).reshape(surface.height, surface.width, -1)[::-1]
+
+
+def screenshot(display, size):
+    """The top left corner of the `display` fixture's screen."""
+    return np.asarray(ImageGrab.grab((0, 0, *size), xdisplay=display["DISPLAY"]))
 
 
 def python(*arguments, **options):

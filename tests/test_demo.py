@@ -1,30 +1,16 @@
 """The style demo in a real window, seen from outside through the X server."""
 
-import os
-import shutil
 import subprocess
 import sys
 import time
 
 import numpy as np
 import onnx
-import pytest
-from PIL import ImageGrab
 
 from demos.scene import Scene
-from support import ROOT, oracle, pixels, psnr, python, tiny_style
+from support import ROOT, oracle, pixels, psnr, python, screenshot, tiny_style
 
 SIZE = (320, 200)
-
-
-@pytest.fixture
-def display():
-    if not shutil.which("Xvfb"):
-        pytest.skip("Xvfb is not installed")
-    command = ["Xvfb", "-displayfd", "1", "-screen", "0", f"{SIZE[0]}x{SIZE[1]}x24", "-nolisten", "tcp"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        yield f":{server.stdout.readline().strip()}"
-        server.terminate()
 
 
 def test_the_window_shows_the_stylized_scene_the_right_way_up(ctx, display, tmp_path):
@@ -38,12 +24,11 @@ def test_the_window_shows_the_stylized_scene_the_right_way_up(ctx, display, tmp_
 
     options = ["--model", tmp_path / "style.onnx", "--time", 1, "--size", *SIZE]
     command = map(str, [sys.executable, ROOT / "demos" / "style_transfer.py", *options])
-    environment = {key: value for key, value in os.environ.items() if key != "WAYLAND_DISPLAY"} | {"DISPLAY": display}
-    with subprocess.Popen(list(command), env=environment, cwd=tmp_path) as demo:
+    with subprocess.Popen(list(command), env=display, cwd=tmp_path) as demo:
         deadline, shown = time.monotonic() + 120, np.zeros_like(want)
         while demo.poll() is None and time.monotonic() < deadline and psnr(shown, want, 255) < 45:
             time.sleep(0.25)
-            shown = np.asarray(ImageGrab.grab(xdisplay=display))
+            shown = screenshot(display, SIZE)
         demo.terminate()
     assert psnr(shown, want, 255) >= 45
     assert psnr(shown[::-1], want, 255) < 30 and psnr(shown[:, ::-1], want, 255) < 30

@@ -1,0 +1,11 @@
+#version 430
+
+uniform sampler2D picture;
+
+in vec2 place;
+
+out vec4 color;
+
+void main() {
+    color = texture(picture, place);
+}
