@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import moderngl
@@ -35,6 +37,18 @@ def made(monkeypatch):
     note(Owned)
     note(Program)
     return objects
+
+
+@pytest.fixture
+def display():
+    """The environment for a process whose windows open on an X server of this test's own."""
+    if not shutil.which("Xvfb"):
+        pytest.skip("Xvfb is not installed")
+    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1024x512x24", "-nolisten", "tcp", "-noreset"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        environment = {key: value for key, value in os.environ.items() if key != "WAYLAND_DISPLAY"}
+        yield environment | {"DISPLAY": f":{server.stdout.readline().strip()}"}
+        server.terminate()
 
 
 @pytest.fixture(scope="session")

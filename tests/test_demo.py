@@ -1,36 +1,34 @@
 """The style demo in a real window, seen from outside through the X server."""
 
-import os
-import shutil
 import subprocess
 import sys
 import time
 
 import numpy as np
 import onnx
-import pytest
-from PIL import ImageGrab
 
 from demos.scene import Scene
-from support import ROOT, oracle, pixels, psnr, python, tiny_style
+from support import ROOT, oracle, pixels, psnr, python, screenshot, tiny_style
 
 SIZE = (320, 200)
 
 
-@pytest.fixture
-def display():
-    if not shutil.which("Xvfb"):
-        pytest.skip("Xvfb is not installed")
-    command = ["Xvfb", "-displayfd", "1", "-screen", "0", f"{SIZE[0]}x{SIZE[1]}x24", "-nolisten", "tcp"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        yield f":{server.stdout.readline().strip()}"
-        server.terminate()
+def test_the_scene_is_an_upright_island_that_moves_and_takes_any_size(ctx):
+    scene = Scene(ctx)
+    first, later, _, again = (
+        pixels(scene.render(size, second))[..., :3].astype(int)
+        for size, second in ((SIZE, 1.0), (SIZE, 3.0), ((1, 77), 1.0), (SIZE, 1.0))
+    )
+    sky, sea = first[:10].mean((0, 1)), first[-10:].mean((0, 1))
+    assert sky[2] > sky[0] + 30 and sea[2] > sea[0] + 30 and sky.mean() > sea.mean() + 30
+    grass = first[..., 1] > first[..., ::2].max(2) + 30
+    assert grass[SIZE[1] // 2 :].mean() > 0.05 > grass[: SIZE[1] // 2].mean()
+    assert psnr(first, later, 255) < 30
+    np.testing.assert_array_equal(first, again)
 
 
 def test_the_window_shows_the_stylized_scene_the_right_way_up(ctx, display, tmp_path):
     scene = pixels(Scene(ctx).render(SIZE, 1.0))[..., :3]
-    sky, floor = scene[:10].mean((0, 1)), scene[-10:].mean((0, 1))
-    assert sky[2] > sky[0] + 30 and floor[0] > floor[2] + 30
     _, model = tiny_style()
     onnx.save(model, tmp_path / "style.onnx")
     [want] = oracle(model, {"image": scene.transpose(2, 0, 1)[None] / np.float32(255)}).values()
@@ -38,12 +36,11 @@ def test_the_window_shows_the_stylized_scene_the_right_way_up(ctx, display, tmp_
 
     options = ["--model", tmp_path / "style.onnx", "--time", 1, "--size", *SIZE]
     command = map(str, [sys.executable, ROOT / "demos" / "style_transfer.py", *options])
-    environment = {key: value for key, value in os.environ.items() if key != "WAYLAND_DISPLAY"} | {"DISPLAY": display}
-    with subprocess.Popen(list(command), env=environment, cwd=tmp_path) as demo:
+    with subprocess.Popen(list(command), env=display, cwd=tmp_path) as demo:
         deadline, shown = time.monotonic() + 120, np.zeros_like(want)
         while demo.poll() is None and time.monotonic() < deadline and psnr(shown, want, 255) < 45:
             time.sleep(0.25)
-            shown = np.asarray(ImageGrab.grab(xdisplay=display))
+            shown = screenshot(display, SIZE)
         demo.terminate()
     assert psnr(shown, want, 255) >= 45
     assert psnr(shown[::-1], want, 255) < 30 and psnr(shown[:, ::-1], want, 255) < 30
