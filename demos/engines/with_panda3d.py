@@ -50,10 +50,8 @@ def name_of(texture: Texture) -> int:
 def infer(_: object) -> None:
     global worker
     worker = worker or tn.Worker(glowing_edges())  # only here is the context sure to be current
-    source = worker.ctx.external_texture(name_of(scene), tuple(buffer.size), 4, 0, "f1")
-    target = worker.ctx.external_texture(name_of(result), tuple(buffer.size), 4, 0, "f1")
-    worker.execute(tn.from_texture(source))
-    worker.peek_output().to_texture(target)
+    worker.execute(tn.from_texture(name_of(scene)))
+    worker.peek_output().to_texture(name_of(result))
 
 
 # This region is drawn after the buffer, and before the cards and the panel.

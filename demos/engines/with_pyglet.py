@@ -40,11 +40,8 @@ def on_draw() -> None:
     batch.draw()
     framebuffer.unbind()
 
-    scene, result = before.image.get_texture(), after.image.get_texture()
-    source = worker.ctx.external_texture(scene.id, (scene.width, scene.height), 4, 0, "f1")
-    target = worker.ctx.external_texture(result.id, (result.width, result.height), 4, 0, "f1")
-    worker.execute(tn.from_texture(source))
-    worker.peek_output().to_texture(target)
+    worker.execute(tn.from_texture(before.image.get_texture().id))
+    worker.peek_output().to_texture(after.image.get_texture().id)
 
     window.clear()
     for drawable in before, after, panel, label:

@@ -40,10 +40,8 @@ class View(QOpenGLWidget):
             draw_scene(painter, width, height)
         self.scene.release()
 
-        source = self.worker.ctx.external_texture(self.scene.texture(), (width, height), 4, 0, "f1")
-        target = self.worker.ctx.external_texture(self.result.texture(), (width, height), 4, 0, "f1")
-        self.worker.execute(tn.from_texture(source))
-        self.worker.peek_output().to_texture(target)
+        self.worker.execute(tn.from_texture(self.scene.texture()))
+        self.worker.peek_output().to_texture(self.result.texture())
 
         area, panel = QRect(0, 0, width, height), QRect(self.width() // 2, 0, 90, 30)
         for left, half in (0, self.scene), (width, self.result):

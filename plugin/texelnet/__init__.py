@@ -9,7 +9,7 @@ from .effect import ImageEffect
 from .errors import DeviceError, Error, InputError, ModelError
 from .host import HostTensor
 from .luts import Lut, load_lut
-from .model import Model, load
+from .model import Model, load, load_styles
 from .sources import from_image, from_texture
 from .tensor import Tensor, tensor_glsl
 from .tracing import trace
@@ -31,6 +31,7 @@ __all__ = [
     "from_texture",
     "load",
     "load_lut",
+    "load_styles",
     "ops",
     "tensor_glsl",
     "trace",

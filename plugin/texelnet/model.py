@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from .bundle import bundled
 from .calls import Operand, stand_ins, symbols, tracing
 from .compiler.graph import Value, full, placeholder
 from .compiler.tiling import DType, Shape
@@ -51,6 +52,7 @@ class Model:
         self.compiled: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()  # what its workers share
         self.inputs = {name: freed(spec) if dynamic else spec for name, spec in network.inputs.items()}
         self.outputs = {name: freed(spec) if dynamic else spec for name, spec in network.outputs.items()}
+        self.metadata: Mapping[str, str] = network.metadata
         self.input_range = _range("input_range", input_range, network.metadata)
         self.output_range = _range("output_range", output_range, network.metadata)
 
@@ -204,6 +206,11 @@ def load(
     from .frontend.reader import read  # importing onnx is slow
 
     return Model(read(source, [outputs] if isinstance(outputs, str) else outputs), dynamic, input_range, output_range)
+
+
+def load_styles() -> Model:
+    """The bundled style network. Its input `style_weights` blends the styles that `metadata["styles"]` lists."""
+    return load(bundled("assets") / "styles.onnx")
 
 
 def _folded(inputs: Mapping[str, Value]) -> dict[str, Value]:

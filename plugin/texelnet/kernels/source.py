@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from pathlib import Path
 
 import jinja2
 import numpy as np
 
+from ..bundle import bundled
 from ..compiler.tiling import Array, DType
 
-_PACKAGE = Path(__file__).parents[1]
-_FOLDER = _PACKAGE / "glsl" if (_PACKAGE / "glsl").is_dir() else _PACKAGE.parents[1] / "glsl"  # wheel or checkout
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_FOLDER),
+    loader=jinja2.FileSystemLoader(bundled("glsl")),
     undefined=jinja2.StrictUndefined,
     line_statement_prefix="%",
     keep_trailing_newline=True,
