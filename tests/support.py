@@ -82,10 +82,14 @@ class Graph:
         return worker
 
 
-def oracle(model, feeds):
+def session_of(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def oracle(model, feeds):
+    session = session_of(model)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
 
 

@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import texelnet as tn
-from support import CARD, Graph, nchw, oracle, photo, pixels, texture, tiny_style
+from support import CARD, ROOT, Graph, freed, nchw, never_waiting, oracle, photo, pixels, psnr, texture, tiny_style
 
 
 def test_an_effect_pads_to_the_size_that_the_model_needs_and_crops(ctx):
@@ -46,3 +49,108 @@ def test_an_effect_refuses_a_model_that_gives_no_picture(ctx):
     g = Graph()
     with pytest.raises(tn.ModelError, match=r"gives a picture, got an output of shape \(1, 243\)"):
         tn.ImageEffect(tn.load(g.model(g.Flatten(g.noise(1, 3, 9, 9))))).process(Image.fromarray(CARD))
+
+
+def inverter(channels=3):
+    """Takes two dispatches."""
+    g = Graph()
+    x = g.noise(1, channels, 9, 9)
+    return tn.load(g.model(g.Sub(g.Add(1.0, g.Mul(g.GlobalAveragePool(x), 1e-9)), x)), dynamic=True)
+
+
+def test_with_a_budget_it_shows_the_source_and_then_whole_results(ctx):
+    effect, target, shown = tn.ImageEffect(inverter(), ctx, budget_ms=1e-6), ctx.texture((32, 8), 3), []
+    source, cards = texture(ctx, CARD[..., :3]), [np.roll(CARD[..., :3], shift, 1) for shift in range(31)]
+    for frame in itertools.count():
+        source.write(cards[frame % 31][::-1].tobytes())
+        effect(source, target)
+        if not effect.ready:
+            np.testing.assert_array_equal(pixels(target), cards[frame % 31])
+            continue
+        [age] = [age for age in range(31) if np.array_equal(pixels(target), 255 - cards[(frame - age) % 31])]
+        if len(shown := [*shown, age]) == 12:
+            break
+    assert min(shown) >= 1 and max(shown) > min(shown) and shown.count(min(shown)) > 1
+    effect.budget_ms = None
+    effect(source, target)
+    np.testing.assert_array_equal(pixels(target), 255 - cards[frame % 31])
+
+
+def test_with_a_budget_the_colours_are_those_of_the_same_frame(ctx):
+    effect, target, colours = tn.ImageEffect(inverter(1), ctx), ctx.texture((32, 8), 3), CARD[..., :3] // 4 + 96
+    effect(source := texture(ctx, colours), target)
+    want, effect.budget_ms = pixels(target), 1e-6
+    effect(source, target)
+    source.write(bytes(768))
+    while effect.worker.progress < 1:
+        effect(source, target)
+    np.testing.assert_array_equal(pixels(target), want)
+
+
+def test_a_dragged_window_goes_through_the_old_plan_until_it_rests(ctx, made):
+    effect, image = (
+        tn.ImageEffect(inverter(), ctx),
+        Image.fromarray((photo("chelsea", (12, 8))[0].T * 255).astype("u1")),
+    )
+
+    def show(size):
+        picture = np.asarray(image.resize(size, Image.Resampling.BICUBIC))
+        effect(texture(ctx, picture), target := ctx.texture(size, 3))
+        return np.abs(255 - picture.astype(int) - pixels(target))
+
+    assert show((120, 80)).max() == 0 and effect.ready
+    made.clear()
+    with never_waiting():
+        for step in range(1, 30):
+            assert show((120 + step, 80 + step // 2)).mean() < 1.5 and not effect.ready
+        assert not [one for one in made if isinstance(one, str)] and len(effect.worker._runner.engine.plans) == 2
+        while show((150, 97)).max():
+            assert not effect.ready
+    assert effect.ready
+    effect.prepare((31, 45))
+    for size in (31, 45), (150, 97), (31, 45):  # as in a split screen
+        assert show(size).max() == 0
+
+
+@pytest.mark.parametrize("name", ["style_cjmills_mosaic", "style_magenta_multi26", "sr_espcn_x3"])
+def test_trained_models_give_the_right_colours_without_ranges(ctx, models, name):
+    image, proto = Image.open(ROOT / "assets" / "chelsea.png").convert("RGB"), onnx.load(models / f"{name}.onnx")
+    others = {"style_weights": np.eye(26, dtype="f4")[3]} if "multi" in name else {}
+    target = ctx.texture((451 * 3, 900) if "sr" in name else image.size, 4)
+    with tn.ImageEffect(tn.load(proto, dynamic=True), ctx) as effect:
+        effect(texture(ctx, np.asarray(image)), target, **others)
+    assert image.size == (451, 300)
+    if "sr" in name:
+        ours, bicubic = Image.fromarray(pixels(target)[..., :3]), image.resize(target.size, Image.Resampling.BICUBIC)
+        assert psnr(np.asarray(ours), np.asarray(bicubic), 255) > 36
+        assert psnr(*(np.asarray(one.convert("YCbCr"))[..., 1:] for one in (ours, bicubic)), 255) > 48
+        return
+    padded = nchw(np.pad(image, [(0, 0), (0, 1), (0, 0)], "reflect"))
+    for axis in 2, 3:
+        proto.graph.input[0].type.tensor_type.shape.dim[axis].dim_value = padded.shape[axis]
+    [want] = oracle(freed(proto), {proto.graph.input[0].name: padded, **others}).values()
+    want = want[0, :, :, :451].transpose(1, 2, 0) * (255 if "multi" in name else 1)
+    assert psnr(pixels(target)[..., :3], want.clip(0, 255), 255) > 55
+
+
+def test_a_person_is_masked_alike_from_a_camera_and_from_a_render(ctx, models):
+    picture, worker = (
+        np.asarray(Image.open(ROOT / "assets" / "astronaut.png").convert("RGB"))[:288],
+        tn.Worker(tn.load(models / "selfie_segmentation.onnx")),
+    )
+    rendered = ctx.simple_framebuffer(picture.shape[1::-1], samples=4)
+    program = ctx.program(
+        "#version 330\nvoid main() { gl_Position = vec4(gl_VertexID == 1 ? 3 : -1, gl_VertexID == 2 ? 3 : -1, 0, 1); }",
+        "#version 330\nuniform sampler2D t; out vec4 c; void main() { c = texelFetch(t, ivec2(gl_FragCoord.xy), 0); }",
+    )
+    with ctx.scope(rendered, ctx.NOTHING):
+        texture(ctx, picture).use(0)
+        ctx.vertex_array(program, []).render(vertices=3)
+    [camera], [render] = (
+        worker.run(view).values()
+        for view in (tn.from_image(picture[..., ::-1], order="bgr"), tn.from_texture(rendered))
+    )
+    np.testing.assert_allclose(camera, render, atol=1e-3)
+    mask = np.asarray(worker.peek_output().to_image())
+    face, chest, corners = mask[45:70, 100:125], mask[125:, 80:140], np.hstack([mask[:50, :40], mask[:50, -70:]])
+    assert face.mean() > 240 and chest.mean() > 240 and corners.mean() < 10

@@ -54,6 +54,7 @@ def infer(_: object) -> None:
     worker.peek_output().to_texture(name_of(result))
 
 
+base.graphics_engine.render_frame()  # which gives the buffer's texture its storage
 # This region is drawn after the buffer, and before the cards and the panel.
 base.win.make_display_region().set_draw_callback(PythonCallbackObject(infer))
 DirectObject().accept("window-event", lambda _: resize())

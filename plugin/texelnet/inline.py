@@ -12,7 +12,7 @@ import numpy as np
 from .compiler.convolution import Convolution, Window
 from .compiler.functions import FUNCTIONS
 from .compiler.graph import Constant, Input, Map, Result, Uniform, Value, ancestry, broadcast_index
-from .compiler.index import Coordinates, Index, as_index, flatten, unflatten, variable
+from .compiler.index import Coordinates, Index, as_index, clamp, flatten, unflatten, variable
 from .compiler.matrix import MatrixProduct
 from .compiler.movement import reshape
 from .compiler.reduction import Moments, Reduction
@@ -127,6 +127,8 @@ class _Inliner(Emitter):
         places = [tuple(index.substitute({LANE: lane}) for index in coordinates) for lane in range(4)]
         if isinstance(value, Uniform):
             raise _refusal("it has a random or recurrent operator")
+        if isinstance(value, Map) and value.function == "divide" and kind == "vec4":  # the exact one needs doubles
+            return self.name(kind, " / ".join(self._broadcast(one, coordinates) for one in value.operands))
         if isinstance(value, Constant):
             array = value.distinct
             lanes = [
@@ -160,20 +162,19 @@ class _Inliner(Emitter):
         channel = min(max(int(self.index(place[axis])), 0), count - 1)
         return f"input{x.key}" + ("" if count == 1 else f"[{channel}]" if count > 4 else f".{'xyzw'[channel]}")
 
-    def _element(self, result: Result, place: Coordinates) -> str:
+    def _element(self, x: Value, place: Coordinates) -> str:
         """One lane of the vector that holds it. Spare lanes may lie outside the shape, and take the nearest inside."""
-        place = tuple(
-            index if index.names else as_index(min(max(index.offset, 0), size - 1))
-            for index, size in zip(place, result.shape, strict=True)
-        )
-        fixed = [axis for axis, index in enumerate(place) if not index.names and result.shape[axis] > 1]
-        lane = 0
+        pairs = zip(place, x.shape, strict=True)
+        place = tuple(index if index.names else clamp(index, size) for index, size in pairs)
+        fixed = [axis for axis, index in enumerate(place) if not index.names and x.shape[axis] > 1]
+        lane, kind = 0, source.vector(x.dtype)
         if fixed:
-            axis = max(fixed, key=result.shape.__getitem__)
+            axis = max(fixed, key=x.shape.__getitem__)
             first, lane = divmod(place[axis].offset, 4)
             place = _at(place, axis, 4 * first + self.lane)
-        if (key := (result, "vector", place)) not in self.known:
-            self.known[key] = super().name(source.vector(result.dtype), self._operation(result, place))
+        if (key := (x, "vector", place)) not in self.known:
+            text = self._operation(x, place) if isinstance(x, Result) else self.value(x, place)
+            self.known[key] = text if text.isalnum() else super().name(kind, f"{kind}({text})")
         return f"{self.known[key]}.{'xyzw'[lane]}"
 
     def _operation(self, result: Result, place: Coordinates) -> str:
@@ -181,13 +182,13 @@ class _Inliner(Emitter):
         if isinstance(operation, MatrixProduct):
             left, right = operation.inputs
             pairs = [((*place[:-1], as_index(k)), (*place[:-2], as_index(k), place[-1])) for k in range(left.shape[-1])]
-            return self._sum([(self._broadcast(left, a), self._broadcast(right, b)) for a, b in pairs])
+            return self._sum([(self._factor(left, a), self._factor(right, b)) for a, b in pairs])
         if isinstance(operation, Convolution) and operation.groups == 1 and operation.windows == (Window(1),) * 2:
             (x, weights), zero = operation.inputs, as_index(0)
             channels = map(as_index, range(x.shape[1]))
             return self._sum(
                 [
-                    (self.value(x, _at(place, 1, k)), self.value(weights, (zero, place[1], k, zero, zero)))
+                    (self._factor(x, _at(place, 1, k)), self.value(weights, (zero, place[1], k, zero, zero)))
                     for k in channels
                 ]
             )
@@ -205,7 +206,7 @@ class _Inliner(Emitter):
             squares = self._sum([(f"({term} - {mean})",) * 2 for term in terms])
             return mean if result is operation.results[0] else f"({squares}) / {len(terms)}.0"
         if operation.function == "add" and isinstance(x, Map) and x.function == "multiply":
-            return self._sum([[self._broadcast(factor, item) for factor in x.operands] for item in items])
+            return self._sum([[self._factor(factor, item) for factor in x.operands] for item in items])
         total, *rest = (self.value(x, item) for item in items)
         for term in rest:
             total = self.name(source.vector(x.dtype), FUNCTIONS[operation.function].glsl.format(total, term))
@@ -213,6 +214,13 @@ class _Inliner(Emitter):
 
     def _broadcast(self, x: Value, place: Coordinates) -> str:
         return self.value(x, broadcast_index(place, x.shape))
+
+    def _factor(self, x: Value, place: Coordinates) -> str:
+        """What all lanes share is a scalar, taken from a vector that serves four terms."""
+        place = broadcast_index(place, x.shape)
+        if all(LANE not in index.names for index in place) and not isinstance(x, Constant):
+            return self._argument(x, place) if isinstance(x, Input) else self._element(x, place)
+        return self.value(x, place)
 
     def _sum(self, products: Sequence[Sequence[str]]) -> str:
         return "\n        + ".join(" * ".join(factors) for factors in products)
@@ -224,7 +232,7 @@ def _at(place: Coordinates, axis: int, index: Index) -> Coordinates:
 
 def _with_helpers(function: str, name: str) -> str:
     """Put those of glsl/lib/maths.glsl that it calls before it, under its name so that they clash with nothing."""
-    library = re.sub(r"(?m)^//.*\n", "", source.render("lib/maths.glsl"))
+    library = re.sub(r"(?m)^//.*\n|precise ", "", source.render("lib/maths.glsl"))
     helpers = [
         (found[2], found[1], found[0])
         for found in re.finditer(r"(?ms)^(\w+) (\w+)\([^\n]*?\{(?:[^\n]*\}$|.*?^\})", library)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .kernels.shader import Dispatch
 
 _AIM = 0.95  # of the budget
+_CAUTION = 1.5  # with a dispatch that has not been timed yet
 _MOST_PIECES = 128  # of one dispatch: a piece too small to fill the GPU saves no time, and would look ever dearer
 
 
@@ -21,17 +22,16 @@ class Piece(NamedTuple):
 
 
 class Pacer:
-    """A dispatch takes its cost times `slowness`, which alone follows quickly when the GPU changes its clock."""
-
     def __init__(self, dispatches: Sequence[Dispatch], slowness: float) -> None:
         self.slowness = slowness
+        """Of this GPU, against the estimates for a large one."""
         self._groups = [dispatch.groups for dispatch in dispatches]
-        self._costs = [max(dispatch.flops / 30e12, dispatch.nbytes / 1.5e12) + 4e-6 for dispatch in dispatches]
-        self._timed: set[int] = set()
+        self._estimates = [max(one.flops / 30e12, one.nbytes / 1.5e12) + 4e-6 for one in dispatches]
+        self._times: dict[int, float] = {}  # of whole dispatches, over the last few runs
+        self._drift = 1.0  # of the last few slices from those times, as when the GPU changes its clock
 
     def seconds(self, pieces: Iterable[Piece]) -> float:
-        costs = (self._costs[number] * (end - first) / self._groups[number] for number, first, end in pieces)
-        return sum(costs) * self.slowness
+        return sum(self._whole(piece.number) * self._share(piece) for piece in pieces)
 
     def cut(self, rest: list[Piece], budget: float | None) -> list[Piece]:
         """Take a slice off the front of `rest`. Without a budget, it is one dispatch."""
@@ -41,8 +41,7 @@ class Pacer:
         left = budget * _AIM
         while rest:
             number, first, end = piece = rest[0]
-            # Until a dispatch has been timed, its cost is a guess.
-            seconds = self.seconds([piece]) * (1 if number in self._timed else 1.5)
+            seconds = self.seconds([piece]) * (1 if number in self._times else _CAUTION)
             fitting, least = (end - first) * left / seconds, math.ceil(self._groups[number] / _MOST_PIECES)
             if fitting < min(least, end - first) and pieces:
                 break
@@ -56,9 +55,19 @@ class Pacer:
     def learn(self, pieces: Sequence[Piece], seconds: Sequence[float]) -> None:
         if not pieces or min(seconds) < 0 or not sum(seconds):  # a clock that wrapped, or is too coarse
             return
-        self.slowness *= (sum(seconds) / self.seconds(pieces)) ** (0.5 if self._timed else 1)
+        estimate = sum(self._estimates[piece.number] * self._share(piece) for piece in pieces)
+        self.slowness *= (sum(seconds) / estimate / self.slowness) ** (0.5 if self._times else 1)
+        usual = 0.0
         for piece, taken in zip(pieces, seconds, strict=True):
-            share = (piece.end - piece.first) / self._groups[piece.number]
-            trust = share / 2 if piece.number in self._timed else 1
-            self._costs[piece.number] *= (max(taken, 1e-6) / self.seconds([piece])) ** trust
-            self._timed.add(piece.number)
+            share = self._share(piece)
+            whole = max(taken, 1e-6) / share
+            before = self._times.get(piece.number, whole)
+            self._times[piece.number] = before * (whole / before) ** (share / 2)
+            usual += before * share
+        self._drift = math.sqrt(self._drift * sum(seconds) / usual)
+
+    def _whole(self, number: int) -> float:
+        return self._times[number] * self._drift if number in self._times else self._estimates[number] * self.slowness
+
+    def _share(self, piece: Piece) -> float:
+        return (piece.end - piece.first) / self._groups[piece.number]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from .calls import FREE_SIZES, Operand, symbols, tracing
 from .compiler.graph import placeholder
 from .errors import InputError
-from .frontend.network import Spec
+from .frontend.network import Network, Spec
 from .model import Model
 from .symbols import network_of
 
@@ -19,10 +19,10 @@ from .symbols import network_of
 def trace(function: Callable[..., Any], /, **inputs: Any) -> Model:
     """Call a function once, and make a model of the operators and models that it calls.
 
-    Each keyword names an input, and gives its type: a shape (float32; None for a free size), an entry of
+    Each keyword names an input, and gives its type: a shape (float32; None or a name for a free size), an entry of
     `model.inputs`, or an example array or tensor. The function returns a value, a tuple or a dict of them.
     """
-    arguments = {name: _input(name, example) for name, example in inputs.items()}
+    arguments = {name: _input(_spec(name, example)) for name, example in inputs.items()}
     token = tracing.set(True)
     try:
         results = function(**arguments)
@@ -36,12 +36,21 @@ def trace(function: Callable[..., Any], /, **inputs: Any) -> Model:
         tracing.reset(token)
     if not outputs or len(outputs) < len(results) or outputs.keys() & inputs.keys():
         raise InputError(f"expected the function to return values, under other names than its inputs', got {results}")
-    return Model(network_of(arguments, outputs), at_opset=partial(network_of, arguments, outputs))
+    specs = {name: _spec(name, example) for name, example in inputs.items()}  # with the names of free sizes
+
+    def at_opset(opset: int | None = None) -> Network:
+        return replace(network_of(arguments, outputs, opset), inputs=specs)
+
+    return Model(at_opset(), at_opset=at_opset)
 
 
-def _input(name: str, example: Any) -> Operand:
+def _spec(name: str, example: Any) -> Spec:
     spec: Any = Spec(tuple(example), np.dtype(np.float32)) if isinstance(example, tuple | list) else example
     if getattr(spec, "shape", None) is None or not hasattr(spec, "dtype"):
         raise InputError(f"expected a shape, an array or a tensor for the input {name!r}, got {example!r}")
-    shapes = ([free if size is None or isinstance(size, str) else size for size in spec.shape] for free in FREE_SIZES)
+    return Spec(tuple(size if size is None or isinstance(size, str) else int(size) for size in spec.shape), spec.dtype)
+
+
+def _input(spec: Spec) -> Operand:
+    shapes = ([size if isinstance(size, int) else free for size in spec.shape or ()] for free in FREE_SIZES)
     return Operand([placeholder(shape, spec.dtype) for shape in shapes])

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 
-_SMALLEST = 16  # below this, a number is more likely part of a kernel's structure, and worth folding
+_SMALLEST = 8  # below this, a number is more likely part of a kernel's structure, and worth folding
 _MOST = 96  # which fits the uniforms that OpenGL guarantees, even at a vec4 each
 _MARK = re.compile(r"@(size|divisor|own)\((\d+)\)")
 
@@ -32,7 +32,8 @@ def hoist(text: str) -> tuple[str, list[int]]:
 
     def replace(mark: re.Match[str]) -> str:
         kind, number = mark[1], int(mark[2])
-        key = mark.start() if kind == "own" else mark[0]
+        # Equal numbers share a place only within a function: further apart, they are more likely equal by chance.
+        key = mark.start() if kind == "own" else (mark[0], text.rfind("\n}", 0, mark.start()))
         if key not in spelled and len(sizes) < _MOST:
             numbers = _with_reciprocal(number) if kind == "divisor" else [number]
             places = ", ".join(f"sizes[{place}]" for place in range(len(sizes), len(sizes) + len(numbers)))

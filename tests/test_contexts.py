@@ -1,0 +1,109 @@
+"""Two contexts in one process, other threads, and what a debugger sees. Each script has a process of its own."""
+
+import pytest
+
+from support import ROOT, python
+
+OPENING = """
+import ctypes, gc, threading
+import moderngl, numpy as np, pytest
+import texelnet as tn
+from texelnet.gl.context import attach
+from support import oracle, tiny_style
+
+def context():
+    return moderngl.create_standalone_context(backend="egl", require=430)
+
+g, proto = tiny_style()
+model, [want] = tn.load(proto), oracle(proto, g.feeds).values()
+"""
+
+TWO_CONTEXTS = """
+contexts, workers, steps = [], [], []
+for _ in range(2):
+    contexts.append(context())
+    workers.append(tn.Worker(model, contexts[-1]))
+    steps.append(workers[-1].execute_async(g.feeds))
+while workers[0].progress < 1:
+    for ctx, each in zip(contexts, steps):
+        ctx.__enter__()
+        next(each)
+tensor, target = workers[1].copy_output(), contexts[1].texture((4, 4), 4)
+on_host, download = tensor.to("cpu"), tensor.download_async()
+np.testing.assert_allclose(on_host, want, atol=1e-4)
+contexts[0].__enter__()
+np.testing.assert_allclose(workers[0].peek_output(), want, atol=1e-4)
+for call in (
+    workers[1].execute, tensor.numpy, download.done, lambda: workers[0].execute(tensor), lambda: tensor.to_texture(target),
+    lambda: workers[0].peek_output().to_texture(target), lambda: tn.from_texture(target), lambda: (tensor + 1).numpy(),
+):
+    with pytest.raises(tn.DeviceError, match="context"):
+        call()
+workers[0].execute(on_host)
+name = tensor.texture.glo
+del tensor, call
+gc.collect()
+workers[1].close()  # frees nothing yet, and nothing of the context that is current
+np.testing.assert_allclose(*workers[0].run(g.feeds).values(), want, atol=1e-4)
+contexts[1].__enter__()
+assert attach().gl.IsTexture(name)
+attach().collect()
+assert not attach().gl.IsTexture(name) and all(ctx.error == "GL_NO_ERROR" for ctx in contexts)
+"""
+
+A_CONTEXT_IN_EACH_THREAD = """
+from concurrent.futures import ThreadPoolExecutor
+
+def work(_):
+    worker = tn.Worker(model, context())
+    return [worker.run(g.feeds) for _ in range(5)][-1]
+
+with ThreadPoolExecutor(2) as pool:
+    for result in pool.map(work, range(2)):
+        np.testing.assert_allclose(*result.values(), want, atol=1e-4)
+"""
+
+DROPPED_IN_ANOTHER_THREAD = """
+held = [tn.Tensor([1.0])]
+gl, name = attach().gl, held[0].texture.glo
+thread = threading.Thread(target=held.clear)
+thread.start()
+thread.join()
+assert gl.IsTexture(name)
+attach().collect()
+assert not gl.IsTexture(name)
+"""
+
+A_DOWNLOAD_FROM_A_CONTEXT_THAT_IS_NOT_CURRENT = """
+first = context()
+tensor = tn.Tensor(np.ones(3, "f4"), first)
+attach().gl.ClientWaitSync = lambda *_: 0x911B  # not there yet
+on_host = tensor.to("cpu")
+context()
+with pytest.raises(tn.DeviceError, match="not current"):  # in place of waiting for ever
+    on_host.numpy()
+first.__enter__()
+assert on_host.numpy().tolist() == [1, 1, 1]
+"""
+
+LABELS = """
+ctx, messages = context(), []
+address = attach(ctx)._binding.load_opengl_function
+Callback = ctypes.CFUNCTYPE(None, *[ctypes.c_uint] * 5, ctypes.c_char_p, ctypes.c_void_p)
+callback = Callback(lambda source, kind, number, severity, length, text, _: messages.append((kind, text[:length].decode())))
+ctypes.CFUNCTYPE(None, Callback, ctypes.c_void_p)(address("glDebugMessageCallback"))(callback, None)
+for capability in 0x92E0, 0x8242:  # debug output, at once
+    ctx.enable_direct(capability)
+worker = tn.Worker(model)
+worker.execute(g.feeds)
+worker.peek_output().to_texture(ctx.texture((4, 4), 4))
+pushed, popped, errors = ([text for kind, text in messages if kind == wanted] for wanted in (0x8269, 0x826A, 0x824C))
+assert pushed == popped and len(pushed) == 9 and not errors, messages
+assert pushed[:2] == ["texelnet copy", "texelnet conv 3×3 3 to 1×6×12×16"] and pushed[-1] == "texelnet draw"
+"""
+
+
+@pytest.mark.parametrize("script", [name for name in dir() if name.isupper() and name not in ("OPENING", "ROOT")])
+def test_script(script):
+    result = python("-c", OPENING + globals()[script], cwd=ROOT / "tests", timeout=300)
+    assert (result.returncode, result.stderr) == (0, "")
