@@ -50,11 +50,11 @@ def name_of(texture: Texture) -> int:
 def infer(_: object) -> None:
     global worker
     worker = worker or tn.Worker(glowing_edges())  # only here is the context sure to be current
-    worker.execute(tn.from_texture(name_of(scene)))
-    worker.peek_output().to_texture(name_of(result))
+    if scene.get_data_size_bytes(gsg.get_prepared_objects()):  # the buffer opens only after the first frame
+        worker.execute(tn.from_texture(name_of(scene)))
+        worker.peek_output().to_texture(name_of(result))
 
 
-base.graphics_engine.render_frame()  # which gives the buffer's texture its storage
 # This region is drawn after the buffer, and before the cards and the panel.
 base.win.make_display_region().set_draw_callback(PythonCallbackObject(infer))
 DirectObject().accept("window-event", lambda _: resize())

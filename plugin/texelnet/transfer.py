@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -105,10 +106,10 @@ class Held:
 
     def start_reading(self, shape: Shape | None = None, axis: int = 0) -> Callable[[], Array]:
         """Queue a copy to the host, and give the function that waits for it."""
-        gpu, lane, array = self.gpu, lane_type(self.dtype), np.empty(shape or self.shape, self.dtype)
-        if not (nbytes := array.size * lane.itemsize):
-            return lambda: array
+        gpu, dtype, lane, sizes = self.gpu, self.dtype, lane_type(self.dtype), shape or self.shape
+        if not (nbytes := math.prod(sizes) * lane.itemsize):
+            return lambda: np.empty(sizes, dtype)
         buffer = gpu.scratch_buffer(nbytes)
-        copy(gpu, self.tiled, Packed(buffer, array.shape, lane), axis=axis)
+        copy(gpu, self.tiled, Packed(buffer, sizes, lane), axis=axis)
         readback = Readback(gpu, buffer, nbytes)
-        return lambda: readback.take(lane, array)
+        return lambda: readback.take(lane, np.empty(sizes, dtype))

@@ -53,6 +53,7 @@ class Device:
         self.max_buffer_texels = gl.get(api.MAX_TEXTURE_BUFFER_SIZE)
         self.buffer_texture = gl.ask(gl.GenTextures, 1)
         self.queries: list[int] = []
+        self.extensions = ctx.extensions
         self._has_debugger = "GL_EXT_debug_tool" in ctx.extensions
         self.compiles_apart = "GL_ARB_parallel_shader_compile" in ctx.extensions
         if self.compiles_apart:  # NVIDIA starts no thread until this is called, even with the value that it has
@@ -111,7 +112,7 @@ class Device:
         if max_texture_size is not None and max_texture_size < 1:
             raise InputError(f"expected a positive max_texture_size, got {max_texture_size}")
         half = precision == "fp16"
-        extension = next((name for name in _HALF_EXTENSIONS if half and name in self.ctx.extensions), None)
+        extension = next((name for name in _HALF_EXTENSIONS if half and name in self.extensions), None)
         return Target(min(max_texture_size or self.max_texture_size, self.max_texture_size), half, extension)
 
     def shared(self, key: Hashable, make: Callable[[], Shared]) -> Shared:

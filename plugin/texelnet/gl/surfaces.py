@@ -51,7 +51,7 @@ class Named:
     def of(device: Device, name: int) -> Named:
         gl, target = device.gl, api.TEXTURE_2D
         known = 0 < name < 2**32 and gl.IsTexture(name)
-        if known and device.ctx.version_code >= 450:  # before, nothing tells a texture's kind
+        if known and "GL_ARB_direct_state_access" in device.extensions:  # nothing else tells a texture's kind
             target = gl.ask(gl.GetTextureParameteriv, name, api.TEXTURE_TARGET)
         if not known or target not in (api.TEXTURE_2D, api.TEXTURE_2D_MULTISAMPLE):
             raise InputError(f"expected the GL name of a 2D texture of this context, got {name}")

@@ -36,6 +36,6 @@ class Stopwatch:
         return [(end - start) * 1e-9 for start, end in itertools.pairwise(stamps)]
 
     def _ask(self, query: int, parameter: int) -> int:
-        if self._device.ctx.version_code >= 440:
+        if "GL_ARB_query_buffer_object" in self._device.extensions:
             self._device.guard.buffer(api.QUERY_BUFFER)
         return self._device.gl.ask_wide(self._device.gl.GetQueryObjecti64v, query, parameter)
