@@ -22,7 +22,7 @@ import numpy as np
 import texelnet as tn
 from texelnet.compiler.graph import placeholder
 from texelnet.compiler.target import Target
-from texelnet.engine import objects
+from texelnet.gl.replay import objects
 from texelnet.kernels import conv_blocking
 from texelnet.kernels.conv_blocking import Problem
 from texelnet.plan import compile_plan
@@ -106,7 +106,7 @@ def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> l
             model.compiled.clear()
             with mock.patch.object(conv_blocking, "choose", return_value=blocking):
                 loaded = runner.engine.obtain(feeds)
-            bindings = runner.engine.bind(feeds) | loaded.replay.bound | objects(loaded.outputs(0))
+            bindings = runner.engine.bind(feeds) | objects(loaded.replay.scratch) | objects(loaded.outputs(0))
             plans.append((loaded, bindings, loaded.textures()))
         names = [dispatch.name[:4] for dispatch in plans[0][0].replay.plan.dispatches]
         with turn:

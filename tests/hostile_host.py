@@ -57,7 +57,7 @@ OTHERS = (
     0x0C10,
     0x0C23,
 )
-OTHERS += (0x80C8, 0x80C9, 0x80CA, 0x80CB, 0x8F9E)
+OTHERS += (0x80C8, 0x80C9, 0x80CA, 0x80CB, 0x8F9E, 0x8F36, 0x8F37, 0x9193, 0x91B0)
 INDEXED = (0x8F3A, 0x8F3B, 0x8F3C, 0x8F3D, 0x8F3E, 0x906E, 0x90D3, 0x90D4, 0x90D5, 0x80C9)
 
 
@@ -67,7 +67,7 @@ def snapshot():
     active = get(0x84E0)[0]
     for unit in range(32):
         gl("ActiveTexture", 0x84C0 + unit)
-        state[unit] = get(0x8069), get(0x8919)
+        state[unit] = get(0x8069), get(0x806A), get(0x8C2C), get(0x9104), get(0x8919)
     gl("ActiveTexture", active)
     return state
 
@@ -81,6 +81,11 @@ targets = [
     ctx.texture((14, 10), 3),
     ctx.texture((14, 10), 4, internal_format=0x8C43),
 ]
+resolved = ctx.simple_framebuffer((14, 10), samples=4), ctx.depth_texture((14, 10))
+numbers = ctx.buffer(reserve=14 * 10 * 12)
+volume = ctx.texture3d((2, 2, 2), 3, np.stack(np.mgrid[:2, :2, :2][::-1], -1).astype("f4"), dtype="f4")
+decoys = ctx.texture3d((1, 1, 1), 4), (ctypes.c_uint * 1)()
+gl("GenTextures", 1, decoys[1])
 decoy, buffer, frame = (
     ctx.texture((2, 2), 4, dtype="f4"),
     ctx.buffer(reserve=4096),
@@ -94,12 +99,14 @@ frame.viewport = frame.scissor = (1, 1, 1, 1)
 frame.color_mask = (False, True, False, False)
 for unit in range(32):
     decoy.use(unit)
+    decoys[0].use(unit)
+    gl("BindTexture", 0x8C2A, decoys[1][0])
     sampler.use(unit)
 for unit in range(8):
     decoy.bind_to_image(unit, read=True, write=False)
     buffer.bind_to_storage_buffer(unit, offset=256, size=512)
     gl("BlendFunci", unit, 0x0300 + unit, 1)
-for binding in 0x8892, 0x88EB, 0x88EC:
+for binding in 0x8892, 0x88EB, 0x88EC, 0x8F36, 0x8F37, 0x9192:
     gl("BindBuffer", binding, buffer.glo)
 gl("BindBuffer", 0x90D2, 0)
 gl("ActiveTexture", 0x84C0 + 5)
@@ -136,6 +143,18 @@ np.testing.assert_allclose(checked(download.result()), want, atol=1e-4)
 integers = random.integers(-9, 9, (3, 5), np.int8)
 np.testing.assert_array_equal(checked(checked(tn.Tensor(integers)).copy().numpy()), integers)
 np.testing.assert_array_equal(checked(checked(tn.from_image(picture)).to_image()), picture)
+steps = checked(worker.execute_async(tn.from_texture(source, crop=(0, 0, 14, 10)), budget_ms=0.01))
+for _ in steps:
+    checked(None)
+np.testing.assert_allclose(checked(worker.peek_output().numpy()), want, atol=1e-4)
+preparation = checked(worker.prepare((1, 3, 8, 8), block=False))
+while not checked(preparation.done()):
+    pass
+checked(worker.peek_output().to_buffer(numbers))
+np.testing.assert_allclose(checked(checked(tn.from_buffer(numbers, want.shape)).numpy()), want, atol=1e-4)
+for surface in resolved:
+    checked(tn.from_texture(source.glo).to_texture(surface, lut=volume))
+    np.testing.assert_allclose(checked(tn.from_texture(surface).numpy())[0, 0] * 255, picture[..., 0], atol=0.51)
 try:
     worker.peek_output().to_texture(targets[1], batch=5)
 except tn.InputError:

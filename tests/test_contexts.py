@@ -34,14 +34,15 @@ np.testing.assert_allclose(on_host, want, atol=1e-4)
 contexts[0].__enter__()
 np.testing.assert_allclose(workers[0].peek_output(), want, atol=1e-4)
 for call in (
-    workers[1].execute, tensor.numpy, download.done, lambda: workers[0].execute(tensor), lambda: tensor.to_texture(target),
-    lambda: workers[0].peek_output().to_texture(target), lambda: tn.from_texture(target), lambda: (tensor + 1).numpy(),
+    workers[1].execute, tensor.numpy, download.done, lambda: tensor.to_texture(target), (tensor + 1).numpy,
+    lambda: workers[0].execute(tensor), lambda: workers[0].peek_output().to_texture(target),
+    lambda: tn.from_texture(target).numpy(),
 ):
     with pytest.raises(tn.DeviceError, match="context"):
         call()
 workers[0].execute(on_host)
 name = tensor.texture.glo
-del tensor, call
+del tensor, call, download
 gc.collect()
 workers[1].close()  # frees nothing yet, and nothing of the context that is current
 np.testing.assert_allclose(*workers[0].run(g.feeds).values(), want, atol=1e-4)
@@ -86,11 +87,21 @@ first.__enter__()
 assert on_host.numpy().tolist() == [1, 1, 1]
 """
 
+OPENGL_4_3_ALONE = """
+ctx = context()
+ctx.extensions.clear()
+worker, target = tn.Worker(model, ctx), ctx.texture((16, 12), 4)
+np.testing.assert_allclose(*worker.run(g.feeds).values(), want, atol=1e-4)
+worker.peek_output().to_texture(target.glo)
+np.testing.assert_allclose(tn.from_texture(target, channels=3), want, atol=0.003)
+assert not attach(ctx).extensions and ctx.error == "GL_NO_ERROR"
+"""
+
 LABELS = """
 ctx, messages = context(), []
 address = attach(ctx)._binding.load_opengl_function
 Callback = ctypes.CFUNCTYPE(None, *[ctypes.c_uint] * 5, ctypes.c_char_p, ctypes.c_void_p)
-callback = Callback(lambda source, kind, number, severity, length, text, _: messages.append((kind, text[:length].decode())))
+callback = Callback(lambda _, kind, number, level, length, text, __: messages.append((kind, text[:length].decode())))
 ctypes.CFUNCTYPE(None, Callback, ctypes.c_void_p)(address("glDebugMessageCallback"))(callback, None)
 for capability in 0x92E0, 0x8242:  # debug output, at once
     ctx.enable_direct(capability)

@@ -16,13 +16,13 @@ WHOLE = np.arange(-7, 8).reshape(3, 5)
 @pytest.fixture
 def dispatched(monkeypatch):
     """The program of each dispatch of a plan."""
-    programs, queue = [], Replay._queue
+    programs, run = [], Replay.run
 
-    def noted(self, commands, *rest):
-        programs.extend(command.program for command in commands)
-        queue(self, commands, *rest)
+    def noted(self, bindings):
+        programs.extend(command.program for command in self.commands)
+        run(self, bindings)
 
-    monkeypatch.setattr(Replay, "_queue", noted)
+    monkeypatch.setattr(Replay, "run", noted)
     return programs
 
 

@@ -67,9 +67,8 @@ def test_every_kernel_can_be_split_and_warmed_without_effect(ctx):
 def test_a_dispatch_of_more_groups_than_an_axis_holds(style, monkeypatch):
     worker, image = style
     want = worker.run(image)
-    worker.run(image * 0)
     monkeypatch.setattr("texelnet.gl.replay.GROUPS_PER_AXIS", 2)
-    assert_agrees(worker.run(image), want, 0)
+    assert_agrees(tn.Worker(worker.model).run(image), want, 0)
 
 
 @pytest.mark.parametrize("kind", ["texture", "resampled", "array", "tensor", "buffer"])

@@ -13,7 +13,7 @@ from .compiler.tiling import storage_for
 from .conversions import Range, is_grey
 from .errors import InputError, ModelError
 from .fitting import Fit, Fitter, Size
-from .framing import checked_size
+from .framing import Frame, checked_size
 from .gl.context import Context, attach
 from .gl.drawing import FLOATS, Canvas, Finish, Framing, Picture, Window, draw
 from .gl.surfaces import Drawable, Rectangle
@@ -24,7 +24,7 @@ from .recent import Recent
 from .sources import from_image, from_texture
 from .transfer import Held
 from .turns import Preparation, Steps, at_once, finish, in_turns
-from .views import Layer, PictureView
+from .views import Layer, PictureView, Request
 from .worker import Input, Worker, seconds_of
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 _VIEWS = 4  # sizes that can take turns, as in a split screen
 
 
-class _Frame(NamedTuple):
+class _Begun(NamedTuple):
     """What a run began with, and its result needs."""
 
     fit: Fit
@@ -71,8 +71,8 @@ class ImageEffect:
         self._fits: Recent[Fit] = Recent(_VIEWS)  # by the sizes that are compiled
         self._seen: deque[Size] = deque(maxlen=_VIEWS)
         self._coming: tuple[Size, Preparation] | None = None
-        self._running: tuple[_Frame, Iterator[float]] | None = None
-        self._shown: _Frame | None = None
+        self._running: tuple[_Begun, Iterator[float]] | None = None
+        self._shown: _Begun | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -171,19 +171,18 @@ class ImageEffect:
         return fit
 
     def _view(self, layer: Layer, fit: Fit) -> PictureView:
-        def frame(window: Window, _: Size) -> Framing:
-            return Framing(window, (0, 0, *fit.size), None)
-
-        return PictureView(self._gpu, [layer], self._fitter.channels, fit.padded, frame=frame)
+        return PictureView(
+            self._gpu, [layer], Request(self._fitter.channels, fit.padded, frame=Frame(fill=None, inner=fit.size))
+        )
 
     def _advance(self, layer: Layer, fit: Fit, budget: float | None) -> None:
         if budget is None:
             self.worker.execute({self._fitter.input: self._view(layer, fit)})
-            self._shown, self._running = _Frame(fit, self._colours(layer, fit)), None
+            self._shown, self._running = _Begun(fit, self._colours(layer, fit)), None
             return
         if self._running is None or self.worker._run is None:
             slices = self.worker.execute_async({self._fitter.input: self._view(layer, fit)})
-            self._running = _Frame(fit, self._colours(layer, fit)), slices
+            self._running = _Begun(fit, self._colours(layer, fit)), slices
         assert self.worker._run
         self.worker._run.budget = budget
         if next(self._running[1]) == 1:

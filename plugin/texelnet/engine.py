@@ -24,7 +24,7 @@ from .frontend.lowering import MOST_DECIDING, NeedsValues
 from .frontend.network import UNKNOWN, Network
 from .frontend.operators.randomness import ENTROPY
 from .gl.device import Device, Texture
-from .gl.replay import Replay
+from .gl.replay import Replay, objects
 from .gl.timers import Stopwatch
 from .model import Model
 from .pacing import Pacer, Piece
@@ -165,8 +165,8 @@ class Engine:
             value: Held(self.gpu, textures[output.number], output.storage, output.dtype, output.channel_axis)
             for value, output in compiled.plan.outputs.items()
         }
-        tail = Tail(compiled.lowered, compiled.on_host, held, self._run_alone)
         values: Mapping[str, Any] = compiled.lowered.values
+        tail: Any = compiled.on_host and Tail(compiled.lowered, compiled.on_host, held, self._run_alone)
         return {
             name: Later(tail, name) if name in compiled.on_host else held[values[name]] for name in self.model.outputs
         }
@@ -180,8 +180,7 @@ class Engine:
                     for value, one in dispatch.reads.items()
                     if isinstance(value, Input)
                 }
-                numbers = {one.key: (0, 0, 0, 0) for one in dispatch.uniforms}
-                loaded.replay.warm_up(number, blanks | numbers | objects(loaded.outputs(self.side)))
+                loaded.replay.warm_up(number, blanks | objects(loaded.outputs(self.side)))
             yield None
         self.latest = self.latest if self._runs else loaded
 
@@ -214,7 +213,8 @@ class Engine:
         )
 
     def _live_feeds(self) -> dict[str, Feed]:
-        live = self.model.constants.live
+        if not (live := self.model.constants.live):
+            return {}
         for name, array in live.items():
             if name not in self._live or self._live[name][0] is not array:
                 self._live[name] = array, self.upload(name, array)
@@ -256,10 +256,6 @@ def evaluate(gpu: Device, feed: Feed) -> Held:
     with gpu:
         engine = gpu.plans.obtain(feed.form, lambda: Engine(gpu, Model(_IDENTITY), gpu.target()))
         return engine.run(engine.obtain({"x": feed}), engine.bind({"x": feed}), borrowed=False)["x"]
-
-
-def objects(textures: Mapping[int, Texture]) -> dict[Hashable, Any]:
-    return {number: texture.object for number, texture in textures.items()}
 
 
 def _nbytes(textures: Collection[Texture]) -> int:

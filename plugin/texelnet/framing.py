@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,13 +33,20 @@ def size_of(window: Window) -> Size:
     return max(round(window[2]), 1), max(round(window[3]), 1)
 
 
-def framed(window: Window, size: Size, fit: str, fill: Numbers) -> Framing:
-    (x, y, width, height), inner = window, (0, 0, *size)
-    zooms = size[0] / width, size[1] / height
-    if fit == "letterbox":
-        across, down = size_of((0, 0, width * min(zooms), height * min(zooms)))
-        inner = (size[0] - across) // 2, (size[1] - down) // 2, across, down
-    elif fit == "cover":
-        kept = size[0] / max(zooms), size[1] / max(zooms)
-        window = x + (width - kept[0]) / 2, y + (height - kept[1]) / 2, *kept
-    return Framing(window, inner, fill)
+class Frame(NamedTuple):
+    fit: str = "stretch"
+    fill: Numbers | None = (0, 0, 0, 1)
+    """None mirrors the picture."""
+    inner: Size | None = None
+    """A corner to fill, in place of the whole."""
+
+    def around(self, window: Window, size: Size) -> Framing:
+        (x, y, width, height), inner = window, (0, 0, *(self.inner or size))
+        zooms = size[0] / width, size[1] / height
+        if self.fit == "letterbox":
+            across, down = size_of((0, 0, width * min(zooms), height * min(zooms)))
+            inner = (size[0] - across) // 2, (size[1] - down) // 2, across, down
+        elif self.fit == "cover":
+            kept = size[0] / max(zooms), size[1] / max(zooms)
+            window = x + (width - kept[0]) / 2, y + (height - kept[1]) / 2, *kept
+        return Framing(window, inner, self.fill)

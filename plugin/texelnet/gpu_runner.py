@@ -12,12 +12,14 @@ from . import report
 from .batching import Batching, with_size
 from .compiler.target import Target
 from .compiler.tiling import Array, DType, Shape
-from .engine import Engine, Loaded, Results, evaluate, objects
+from .conversions import Pictures
+from .engine import Engine, Loaded, Results, evaluate
 from .errors import DeviceError
 from .feedback import Feedback, mask_of
 from .feeds import Feed, Stored
 from .gl.copying import Tiled
 from .gl.device import Device
+from .gl.replay import objects
 from .host import HostTensor
 from .model import Model
 from .runner import Inputs, Outputs
@@ -38,12 +40,15 @@ class GpuRunner:
         self.engine = Engine(gpu, model, target, seed, feedback.outputs.values(), batching)
         self._feedback, self._batching = feedback, batching
         self._state: dict[str, Held] = {}
+        self._checked: dict[str, Pictures | None] = {}  # views of one form come frame after frame
 
     def check(self, name: str, tensor: Tensor) -> None:
         if tensor.device == "gpu" and tensor._gpu is not self.gpu:
             raise DeviceError(f"expected the input {name!r} in the worker's own OpenGL context, got one from another")
         typed = tensor if tensor.device == "cpu" else self._feed(name, tensor).form
-        self.model.check_input(name, typed.shape, typed.dtype)
+        if typed is not self._checked.get(name):
+            self.model.check_input(name, typed.shape, typed.dtype)
+            self._checked[name] = typed if isinstance(typed, Pictures) else None
 
     def keep(self, name: str, value: Tensor | Array) -> Tensor | Feed:
         return value if isinstance(value, Tensor) else self.engine.upload(name, value)
@@ -79,7 +84,7 @@ class GpuRunner:
         self.model.check_complete(feeds)
         rows = batching.rows({name: feed.form.shape for name, feed in feeds.items()})
         for name, axis in batching.axes.items():
-            if isinstance(view := inputs.get(name), PictureView) and view._stack == "batch":
+            if isinstance(view := inputs.get(name), PictureView) and view._request.stack == "batch":
                 feeds[name] = view._feed(self.model.inputs[name], self.model.input_range, batching.most)
             else:
                 feeds[name] = self._resized(("padded", name), feeds[name], axis, batching.most)

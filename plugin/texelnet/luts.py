@@ -53,9 +53,9 @@ class Lut:
                 None if self.table is None else _room_for(gpu, self.table.shape, self.table.dtype).upload(self.table)
             )
             self._uploaded[gpu] = [curves, table]
-        curves, table = self._uploaded[gpu]
+        (curves, table), (low, high) = self._uploaded[gpu], self.curves_domain
         return (
-            Lookup(curves.texture.object, curves.shape, *self.curves_domain) if curves else None,
+            Lookup(curves.texture.object, curves.shape, tuple(low), tuple(high)) if curves else None,
             _tiles(table, self.table_domain) if table else None,
         )
 
@@ -144,7 +144,13 @@ def _uploaded_curves(gpu: Device, curves: Array) -> Held:
 
 
 def _tiles(table: Held, domain: Domain = _UNIT) -> Lookup:
-    return Lookup(table.texture.object, table.shape[2::-1], *domain, list(table.storage.tiling.fields.values()))
+    return Lookup(
+        table.texture.object,
+        table.shape[2::-1],
+        tuple(domain[0]),
+        tuple(domain[1]),
+        tuple(table.storage.tiling.fields.values()),
+    )
 
 
 def _sheet(surface: Surface) -> Lookup:

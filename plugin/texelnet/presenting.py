@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .compiler.tiling import Tiling, storage_for
+from .compiler.tiling import Storage, Tiling, storage_for
 from .conversions import check_choice, sizes_by_letter
 from .errors import InputError
 from .gl.device import Device
@@ -23,13 +23,25 @@ if TYPE_CHECKING:
 _BYTES = Format(sized_format("u1"), 4, "u1")
 
 
-def picture_of(held: Held, layout: str, batch: int, from_channel: int) -> tuple[Picture, int]:
+def picture_of(
+    held: Held, layout: str, batch: int, from_channel: int, scale: Numbers = (1,) * 4, bias: Numbers = (0,) * 4
+) -> tuple[Picture, int]:
     """One image of a tensor, and how many channels it has of the four from `from_channel` on."""
-    size, corner, swizzle, scattered, count = _locate(held.storage.tiling, layout, batch, from_channel)
-    return Picture(held.texture.object, held.storage.lane, size, corner, swizzle=swizzle, scattered=scattered), count
+    picture, count = _picture(held.storage, layout, batch, from_channel, scale, bias)
+    return Picture(held.texture.object, *picture[1:]), count
 
 
 @lru_cache(maxsize=256)
+def _picture(
+    storage: Storage, layout: str, batch: int, first: int, scale: Numbers, bias: Numbers
+) -> tuple[Picture, int]:
+    size, corner, swizzle, scattered, count = _locate(storage.tiling, layout, batch, first)
+    nothing: Any = None
+    return coloured(
+        Picture(nothing, storage.lane, size, corner, swizzle=swizzle, scattered=scattered), count, scale, bias
+    ), count
+
+
 def _locate(tiling: Tiling, layout: str, batch: int, first: int) -> tuple[Size, Size, str, tuple[int, ...], int]:
     sizes = sizes_by_letter(tiling.shape, layout)
     for name, index, size in ("batch", batch, sizes["N"]), ("from_channel", first, sizes["C"]):

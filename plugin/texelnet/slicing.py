@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 from .compiler.graph import Input
-from .engine import Engine, Loaded, Results, objects
+from .engine import Engine, Loaded, Results
 from .gl.copying import Tiled
+from .gl.replay import objects
 from .gl.timers import Stopwatch
 
 Outputs = TypeVar("Outputs")
@@ -29,7 +30,7 @@ class SlicedRun(Generic[Outputs]):
         self._outputs = loaded.outputs(1 - engine.side)
         # With its own hold on the scratch textures, it does not mind a plan's being released meanwhile.
         self._scratch = loaded.replay.scratch
-        self._bindings = bindings | objects(self._outputs) | loaded.replay.bound
+        self._bindings = bindings | objects(self._outputs) | objects(self._scratch)
         inputs = {value for one in loaded.replay.plan.dispatches for value in one.reads if isinstance(value, Input)}
         for value in inputs:
             captured = engine.room(("captured", value.key), value.storage, value.dtype)

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .compiler.tiling import Array, Shape, storage_for
-from .conversions import PerChannel, Texels, check_choice, four, input_layout
+from .conversions import LAYOUTS, PerChannel, Texels, check_choice, four, input_layout
 from .errors import InputError
-from .framing import FITS, checked_crop, framed
+from .framing import FITS, Frame, checked_crop, checked_size
 from .frontend.network import Spec
 from .gl.context import Context, attach
 from .gl.device import Device
-from .gl.drawing import Framing, Light, Picture, Size, Window
-from .gl.surfaces import Drawable, Surface, device_of
-from .presenting import picture_of
+from .gl.drawing import Light, Size, Window
+from .gl.formats import Format
+from .gl.surfaces import Drawable, Rectangle, Surface, device_of
 from .tensor import as_array
 from .transfer import Held
-from .views import Layer, PictureView, whole
+from .views import Layer, PictureView, Request, whole
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _FLOAT = np.dtype(np.float32)
+_DEFAULT = Request()
 
 
 def _swizzled(texels: Texels, swizzle: str | None) -> Texels:
@@ -38,12 +40,24 @@ def _swizzled(texels: Texels, swizzle: str | None) -> Texels:
     return texels._replace(channels=len(swizzle), swizzle=chosen)
 
 
-def _frame(crop: object, fit: str, fill: PerChannel | None) -> Callable[[Window, Size], Framing] | None:
+def _request(
+    channels: int | None,
+    size: Size | None,
+    layout: str | None,
+    stack: str,
+    cropped: bool,
+    fit: str,
+    fill: PerChannel | None,
+) -> Request:
+    if channels is None and size is None and layout is None and stack == "batch" and fit == "stretch" and not cropped:
+        return _DEFAULT
+    check_choice("channels", channels, [None, 1, 2, 3, 4])
+    check_choice("layout", layout, [None, *LAYOUTS])
+    check_choice("stack", stack, ["batch", "channels"])
     check_choice("fit", fit, FITS)
-    if crop is None and fit == "stretch":
-        return None
-    colour = (*four(fill, 0)[:3], four(fill, 0)[3] if np.asarray(fill).size == 4 else 1)
-    return lambda window, size: framed(window, size, fit, colour)
+    *colour, alpha = four(fill, 0)
+    frame = Frame(fit, (*colour, alpha if np.asarray(fill).size == 4 else 1)) if cropped or fit != "stretch" else None
+    return Request(channels, None if size is None else checked_size(size), layout, stack, frame)
 
 
 def from_texture(
@@ -71,31 +85,25 @@ def from_texture(
     "channels". `linear` is for textures that hold linear light, which the model then sees encoded as sRGB.
     """
     check_choice("origin", origin, ["bottom", "top"])
-    things = texture if isinstance(texture, list | tuple) else [texture]
-    if len(devices := {device_of(thing, ctx) for thing in things}) != 1:
-        raise InputError(f"expected one or more textures of one context, got {len(things)} that are not")
-    window = None if crop is None else checked_crop(crop)
-    with devices.pop() as gpu:
-        surfaces = [Surface.of(gpu, thing, attachment) for thing in things]  # type: ignore[arg-type]
-    layers = [_surface_layer(surface, origin == "bottom", linear, swizzle, window) for surface in surfaces]
-    offset = any(surface.area[0] or surface.area[1] for surface in surfaces)  # the screen's viewport
-    return PictureView(gpu, layers, channels, size, layout, scale, bias, stack, _frame(offset or window, fit, fill))
+    things: Any = texture if isinstance(texture, (list, tuple)) else [texture]
+    if not things:
+        raise InputError("expected one or more textures, got none")
+    gpu, layers, window = device_of(things[0], ctx), [], None if crop is None else checked_crop(crop)
+    for thing in things:
+        surface = Surface.of(gpu, thing, attachment)
+        texels = _texels(surface.area, surface.format, surface.is_plain, origin == "bottom", bool(linear))
+        layers.append(Layer(_swizzled(texels, swizzle), window or (0, 0, *surface.area[2:]), surface))
+    cropped = crop is not None or any(surface.area[:2])  # the screen's viewport may start anywhere
+    return PictureView(gpu, layers, _request(channels, size, layout, stack, cropped, fit, fill), scale, bias)
 
 
-def _surface_layer(surface: Surface, flip: bool, linear: bool, swizzle: str | None, crop: Window | None) -> Layer:
-    (x, y, width, height), kind = surface.area, surface.format
-    if not width * height:
-        raise InputError(f"expected a source with pixels in it, got one of {width}×{height}")
+@lru_cache(maxsize=64)
+def _texels(area: Rectangle, kind: Format, is_plain: bool, flip: bool, linear: bool) -> Texels:
+    if not area[2] * area[3]:
+        raise InputError(f"expected a source with pixels in it, got one of {area[2]}×{area[3]}")
     # A blit, unlike a shader, gives the values of an sRGB surface as they are stored.
-    light = Light.DECODED if kind.srgb and surface.is_plain else Light(linear and not kind.srgb)
-    order = "rrr1" if surface.components == 1 else "rgba"
-    texels = _swizzled(Texels(whole((width, height), kind.lane), surface.components, order, flip, light), swizzle)
-    place = (x, y + height - 1) if flip else (x, y), -1 if flip else 1
-    return Layer(
-        texels,
-        lambda role: Picture(surface.readable(role), kind.lane, (width, height), *place, light, texels.swizzle),
-        crop,
-    )
+    light = Light.DECODED if kind.srgb and is_plain else Light(linear and not kind.srgb)
+    return Texels(whole(area[2:], kind.lane), kind.components, "rrr1" if kind.components == 1 else "rgba", flip, light)
 
 
 def blank_picture(gpu: Device, shape: Shape, spec: Spec) -> PictureView | None:
@@ -105,7 +113,8 @@ def blank_picture(gpu: Device, shape: Shape, spec: Spec) -> PictureView | None:
         return None
     size = sizes["W"], sizes["H"]
     texels = Texels(whole(size, _FLOAT), sizes["C"], flip=True)
-    return PictureView(gpu, [Layer(texels, lambda _: Picture(gpu.scratch("blank", (1, 1), "f1"), _FLOAT, size))])
+    unread: Any = None  # it serves only for its form
+    return PictureView(gpu, [Layer(texels, (0, 0, *size), unread)], _DEFAULT)
 
 
 def from_image(
@@ -139,11 +148,10 @@ def from_image(
     white, components = np.iinfo(array.dtype).max if array.dtype.kind == "u" else 1, array.shape[2]
     stored = ("rrr1", "rrrg", f"{order}1", f"{order}a")[components - 1]  # two are grey with alpha
     texels = _swizzled(Texels(held.storage, 4 if components == 2 else components, stored, white=white), swizzle)
-    scales = tuple(1 if letter in "01" else 1 / white for letter in texels.swizzle)
-    layer = Layer(
-        texels, lambda _: picture_of(held, "HWC", 0, 0)[0]._replace(swizzle=texels.swizzle, scale=scales), window
+    layer = Layer(texels, window or (0, 0, array.shape[1], array.shape[0]), held)
+    return PictureView(
+        gpu, [layer], _request(channels, size, layout, "batch", crop is not None, fit, fill), scale, bias
     )
-    return PictureView(gpu, [layer], channels, size, layout, scale, bias, frame=_frame(window, fit, fill))
 
 
 def _pixels(image: Image | ArrayLike) -> Array:

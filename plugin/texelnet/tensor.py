@@ -25,7 +25,7 @@ from .gl.drawing import Finish, Picture
 from .gl.surfaces import Drawable, Rectangle, Texture
 from .jobs import Job
 from .kernels.source import render
-from .presenting import coloured, photograph, picture_of, present
+from .presenting import photograph, picture_of, present
 from .symbols import Symbol
 from .tail import Later
 from .transfer import Download, Held
@@ -251,14 +251,14 @@ class Tensor(Arithmetic):
     ) -> tuple[Picture, int]:
         """One image, and the number of its channels."""
         black, white = self._range or (0, 1)
-        picture, count = picture_of(self._held(), layout or self._layout(), batch, from_channel)
-        return coloured(picture, count, four(scale, 1 / (white - black)), four(bias, -black / (white - black))), count
+        numbers = four(scale, 1 / (white - black)), four(bias, -black / (white - black))
+        return picture_of(self._held(), layout or self._layout(), batch, from_channel, *numbers)
 
     def _known_layout(self) -> str | None:
-        shape = self.shape
-        if len(shape) == 4 and self._held().channel_axis in (1, 3):
-            return "NCHW" if self._held().channel_axis == 1 else "NHWC"
-        return conversions.guess_layout(shape)
+        held = self._held()
+        if len(held.shape) == 4 and held.channel_axis in (1, 3):
+            return "NCHW" if held.channel_axis == 1 else "NHWC"
+        return conversions.guess_layout(held.shape)
 
     def _layout(self) -> str:
         if layout := self._known_layout():
@@ -307,6 +307,8 @@ class Tensor(Arithmetic):
                 symbol.call, symbol.leaf, symbol.depth, tensor._leaf = None, tensor, 0, weakref.ref(symbol)
 
     def _held(self) -> Held:
+        if type(self) is Tensor and isinstance(self._content, Held):
+            return self._content
         content = self._computed()
         self._content = held = content if isinstance(content, Held) else uploaded(self._gpu, as_array(content.numpy()))
         return held

@@ -52,6 +52,9 @@ class Tiling:
                 f"but the largest texture is {self.limit}×{self.limit}"
             )
 
+    def __hash__(self) -> int:
+        return hash(self.shape)
+
     @cached_property
     def extent(self) -> tuple[int, int, int, int]:
         """Batches, slices, tile height and tile width."""

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import struct
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from ctypes import c_char_p, c_float, c_int, c_int64, c_ssize_t, c_ubyte, c_uint, c_void_p
+from itertools import starmap
 from typing import Any
 
 from .native import Binding
@@ -63,16 +66,10 @@ TEXTURE_MAG_FILTER, TEXTURE_MIN_FILTER, TEXTURE_MAX_LOD = 0x2800, 0x2801, 0x813B
 WRITE_ONLY = 0x88B9
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
-    "ActiveTexture": (None, c_uint),
     "AttachShader": (None, c_uint, c_uint),
-    "BindBuffer": (None, c_uint, c_uint),
-    "BindBufferBase": (None, c_uint, c_uint, c_uint),
     "BindBufferRange": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
     "BindFramebuffer": (None, c_uint, c_uint),
-    "BindImageTexture": (None, c_uint, c_uint, c_int, c_ubyte, c_int, c_uint, c_uint),
     "BindRenderbuffer": (None, c_uint, c_uint),
-    "BindSampler": (None, c_uint, c_uint),
-    "BindTexture": (None, c_uint, c_uint),
     "BlendFuncSeparatei": (None, *[c_uint] * 5),
     "BlitFramebuffer": (None, *[c_int] * 8, c_uint, c_uint),
     "BufferData": (None, c_uint, c_ssize_t, c_void_p, c_uint),
@@ -89,7 +86,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "DeleteTextures": (None, c_int, c_void_p),
     "Disable": (None, c_uint),
     "Disablei": (None, c_uint, c_uint),
-    "DispatchCompute": (None, *[c_uint] * 3),
     "Enable": (None, c_uint),
     "Enablei": (None, c_uint, c_uint),
     "FenceSync": (c_void_p, c_uint, c_uint),
@@ -102,8 +98,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "GenQueries": (None, c_int, c_void_p),
     "GenSamplers": (None, c_int, c_void_p),
     "GenTextures": (None, c_int, c_void_p),
-    "GetInteger64i_v": (None, c_uint, c_uint, c_void_p),
-    "GetIntegerv": (None, c_uint, c_void_p),
     "GetInternalformativ": (None, c_uint, c_uint, c_uint, c_int, c_void_p),
     "GetProgramInfoLog": (None, c_uint, c_int, c_void_p, c_void_p),
     "GetProgramiv": (None, c_uint, c_uint, c_void_p),
@@ -137,14 +131,24 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "TexBufferRange": (None, *[c_uint] * 3, c_ssize_t, c_ssize_t),
     "TexStorage2D": (None, c_uint, c_int, c_uint, c_int, c_int),
     "TexSubImage2D": (None, c_uint, *[c_int] * 5, c_uint, c_uint, c_void_p),
-    "Uniform1iv": (None, c_int, c_int, c_char_p),
-    "Uniform4f": (None, c_int, *[c_float] * 4),
-    "Uniform4fv": (None, c_int, c_int, c_char_p),
-    "Uniform4iv": (None, c_int, c_int, c_char_p),
     "UnmapBuffer": (c_ubyte, c_uint),
-    "UseProgram": (None, c_uint),
+}
+# These give nothing, and take only integers and arrays. Left unchecked, a call takes half the time.
+_FREQUENT = {
+    *("ActiveTexture", "BindBuffer", "BindBufferBase", "BindImageTexture", "BindImageTextures", "BindSampler"),
+    *("BindTexture", "BindTextures", "DispatchCompute", "GetInteger64i_v", "GetIntegerv", "MemoryBarrier"),
+    *("Uniform1iv", "Uniform4fv", "Uniform4iv", "UseProgram"),
 }
 _WAITING = {"Finish", "GetProgramiv", "LinkProgram"}
+
+
+Script = list[tuple[Any, ...]]
+"""Calls, each a function and its arguments."""
+
+
+def play(script: Iterable[tuple[Any, ...]]) -> None:
+    """With no Python between the calls, which would take longer than they do."""
+    deque(starmap(operator.call, script), 0)
 
 
 def integers(numbers: Sequence[int]) -> bytes:
@@ -161,14 +165,33 @@ class Api:
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
+        self.BindTextures: Any
+        self.BindImageTextures: Any
         self._narrow, self._wide = (c_int * 4)(), (c_int64 * 4)()
 
     def __getattr__(self, name: str) -> Any:
         # A call that let go of the GIL could wait 5 ms to get it back from a busy thread.
         prototype = ctypes.CFUNCTYPE if name in _WAITING else ctypes.PYFUNCTYPE
-        function = prototype(*_SIGNATURES[name])(self._binding.load_opengl_function(f"gl{name}"))
+        signature = (None,) if name in _FREQUENT else _SIGNATURES[name]
+        function = prototype(*signature)(self._binding.load_opengl_function(f"gl{name}"))
         setattr(self, name, function)
         return function
+
+    def emulate_multi_bind(self) -> None:
+        """For a driver with OpenGL 4.3 alone. Images must be bound before textures, since that takes a unit."""
+
+        def textures(first: int, count: int, names: Sequence[int]) -> None:
+            for unit in range(count):
+                self.ActiveTexture(TEXTURE0 + first + unit)
+                self.BindTexture(TEXTURE_2D, names[unit])
+
+        def images(first: int, count: int, names: Sequence[int]) -> None:
+            for unit in range(count):
+                textures(0, 1, [names[unit]])
+                internal = self.ask(self.GetTexLevelParameteriv, TEXTURE_2D, 0, TEXTURE_INTERNAL_FORMAT)
+                self.BindImageTexture(first + unit, names[unit], 0, 0, 0, WRITE_ONLY, internal)
+
+        self.BindTextures, self.BindImageTextures = textures, images
 
     def get(self, parameter: int) -> int:
         self.GetIntegerv(parameter, self._narrow)

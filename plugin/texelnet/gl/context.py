@@ -30,8 +30,8 @@ def attach(ctx: Context | None = None) -> Device:
     """The device of the host's context; without one, of the current context, else of a headless one."""
     if ctx is not None and not isinstance(ctx, Context):
         raise InputError(f"expected a moderngl.Context, got {type(ctx).__name__}")
-    if ctx is not None and ctx in _known:
-        return _known[ctx]
+    if ctx is not None and (known := _known.get(ctx)):
+        return known
     if ctx is None and not native.current():
         ctx = _enter_headless()
     if not (current := native.current()):

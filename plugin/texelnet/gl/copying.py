@@ -56,13 +56,12 @@ def copy(
         return
     line = source if isinstance(source, Packed) else target if isinstance(target, Packed) else None
     options = {"PREFIX": prefix(target.lane), "FROM_BUFFER": line is source, "TO_BUFFER": line is target}
-    program = Program.kept(device, "copy", THREADS=_THREADS, **options)
+    program = Program.kept(device, "copy", (("THREADS", _THREADS), *options.items()))
     location = program.location(b"integers")
-    program.use()
-    device.guard.image_units(1)
+    device.guard.compute(device.sampler, 2 if cleared else 1)
+    device.gl.UseProgram(program.name)
     for unit, one in enumerate([source, cleared]):
         if isinstance(one, Tiled):
-            device.guard.texture_units([unit], device.sampler)
             one.texture.use(unit)
     if isinstance(target, Tiled):
         target.texture.bind_to_image(0, False, True)
@@ -78,7 +77,7 @@ def copy(
     known = [*tilings[0], *tilings[1], *tilings[2], *rows, row, (line and line.stride) or row]
     for later, (offset, chunk) in enumerate(_chunks(device, line, line is target) if line else [(0, 0)]):
         if later and isinstance(target, Tiled):
-            device.guard.texture_units([2], device.sampler)
+            device.guard.compute(device.sampler, 3)
             target.texture.use(2)
         for first in range(0, threads, GROUPS_PER_AXIS * _THREADS):
             end = min(first + GROUPS_PER_AXIS * _THREADS, threads)

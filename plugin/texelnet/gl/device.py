@@ -52,8 +52,11 @@ class Device:
         self.slowness = 30.0  # against a large GPU, as last measured
         self.max_buffer_texels = gl.get(api.MAX_TEXTURE_BUFFER_SIZE)
         self.buffer_texture = gl.ask(gl.GenTextures, 1)
+        self.descriptions: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # of the host's textures
         self.queries: list[int] = []
         self.extensions = ctx.extensions
+        if "GL_ARB_multi_bind" not in self.extensions:
+            gl.emulate_multi_bind()
         self._has_debugger = "GL_EXT_debug_tool" in ctx.extensions
         self.compiles_apart = "GL_ARB_parallel_shader_compile" in ctx.extensions
         if self.compiles_apart:  # NVIDIA starts no thread until this is called, even with the value that it has
@@ -167,7 +170,7 @@ class Device:
 
     def bind(self, name: int, target: int = api.TEXTURE_2D) -> None:
         """Bind a texture to the first unit, and make that the active one."""
-        self.guard.texture_units([0], target=target)
+        self.guard.texture_unit(0, target)
         self.gl.ActiveTexture(api.TEXTURE0)
         self.gl.BindTexture(target, name)
 
@@ -175,8 +178,14 @@ class Device:
         self.bind(name, target)
         return self.gl.ask(self.gl.GetTexLevelParameteriv, target, 0, parameter)
 
+    def texture_setting(self, name: int, parameter: int) -> int:
+        if "GL_ARB_direct_state_access" in self.extensions:
+            return self.gl.ask(self.gl.GetTextureParameteriv, name, parameter)
+        self.bind(name)
+        return self.gl.ask(self.gl.GetTexParameteriv, api.TEXTURE_2D, parameter)
+
     def before_transfer(self) -> None:
-        self.guard.texture_units([self.ctx.default_texture_unit])  # moderngl's scratch
+        self.guard.texture_unit(self.ctx.default_texture_unit)  # moderngl's scratch
         self.guard.pixel_transfer()
 
     @property

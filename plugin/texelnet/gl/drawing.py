@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import moderngl
 import numpy as np
@@ -16,7 +15,7 @@ from ..kernels.source import prefix
 from . import api
 from .device import Device
 from .formats import Format, sized_format
-from .programs import Program
+from .programs import Options, Program
 from .replay import AFTER_WRITING
 from .surfaces import Rectangle, Sampled
 
@@ -77,18 +76,18 @@ class Framing(NamedTuple):
 class Lookup(NamedTuple):
     """A LUT's curves or table, whose entries span the colours from `low` to `high`."""
 
-    texture: Sampled | Volume
+    texture: Any
     sizes: tuple[int, ...]
-    low: Sequence[float] = (0, 0, 0)
-    high: Sequence[float] = (1, 1, 1)
-    tiling: Sequence[int] = (0,) * 6
+    low: Numbers = (0, 0, 0)
+    high: Numbers = (1, 1, 1)
+    tiling: tuple[int, ...] = (0,) * 6
     srgb: bool = False
 
 
 class Finish(NamedTuple):
     """What becomes of a colour on its way to the canvas, in this order."""
 
-    chroma: Sampled | None = None
+    chroma: Any = None
     curves: Lookup | None = None
     table: Lookup | None = None
     swizzle: str = "rgba"
@@ -97,32 +96,61 @@ class Finish(NamedTuple):
 
 
 _PLAIN = Finish()
-_NO_LOOKUP = Lookup(None, (0, 0, 0))  # type: ignore[arg-type]
+_NO_LOOKUP = Lookup(None, (0, 0, 0))
 
 
 def draw(
     device: Device, picture: Picture, canvas: Canvas, framing: Framing | None = None, finish: Finish = _PLAIN
 ) -> None:
-    gl, lane, (x, y, width, height) = device.gl, canvas.format.lane, canvas.visible
-    volume = finish.table is not None and isinstance(finish.table.texture, Volume)
-    program = Program.kept(
-        device,
-        "draw",
-        THREADS=_THREADS,
-        LUMA=LUMA,
-        SOURCE_PREFIX=prefix(picture.lane),
-        TARGET_PREFIX=prefix(lane),
-        SCATTERED=bool(picture.scattered),
-        CURVES=finish.curves is not None,
-        TABLE=finish.table and ("volume" if volume else "tiles"),
-    )
+    gl = device.gl
+    textures: list[Any] = [picture.texture]
+    if finish != _PLAIN:
+        lookups = finish.curves, finish.table
+        textures += [
+            None if finish.mask == "rgba" else canvas.texture,
+            finish.chroma,
+            *(one and one.texture for one in lookups),
+        ]
+        curves, table = (one and one._replace(texture=type(one.texture)) for one in lookups)
+        finish = finish._replace(chroma=finish.chroma is not None, curves=curves, table=table)
+    options, integers, floats, grid = _settings(picture[1:], canvas[1:], framing, finish)
+    program = Program.kept(device, "draw", options)
+    locations = program.location(b"integers"), program.location(b"floats")
+    device.guard.compute(device.sampler, len(textures))
+    gl.UseProgram(program.name)
+    gl.Uniform4iv(locations[0], len(integers) // 16, integers)
+    gl.Uniform4fv(locations[1], len(floats) // 16, floats)
+    for unit, texture in enumerate(textures):
+        if isinstance(texture, Volume):
+            device.guard.texture_unit(unit, api.TEXTURE_3D)
+        if texture is not None:
+            texture.use(unit)
+    gl.BindImageTexture(0, canvas.texture.glo, 0, 0, 0, api.WRITE_ONLY, canvas.format.internal)
+    program.run(*grid)
+    gl.MemoryBarrier(AFTER_WRITING)
+
+
+@lru_cache(maxsize=64)
+def _settings(source: Any, target: Any, framing: Framing | None, finish: Finish) -> tuple[Options, bytes, bytes, Size]:
+    """All that does not depend on which textures they are, and so seldom changes from frame to frame."""
+    picture, canvas = Picture._make((None, *source)), Canvas._make((None, *target))
+    lane, (x, y, width, height) = canvas.format.lane, canvas.visible
     window, inner, fill = framing or Framing((0, 0, *picture.size), (0, 0, *canvas.area[2:]))
     curves, table = finish.curves or _NO_LOOKUP, finish.table or _NO_LOOKUP
+    options = {
+        "THREADS": _THREADS,
+        "LUMA": LUMA,
+        "SOURCE_PREFIX": prefix(picture.lane),
+        "TARGET_PREFIX": prefix(lane),
+        "SCATTERED": bool(picture.scattered),
+        "CURVES": finish.curves is not None,
+        "TABLE": finish.table and ("volume" if table.texture is Volume else "tiles"),
+    }
     integers = (
         *(*picture.size, *picture.corner),
-        *(picture.down, picture.light, fill is None, finish.chroma is not None),
-        *_lanes(picture.swizzle),
-        *_lanes(finish.swizzle),
+        *(picture.down, picture.light, fill is None, bool(finish.chroma)),
+        *map("rgba01".index, picture.swizzle),
+        *map("rgba01".index, finish.swizzle),
         *canvas.area,
         *(x, y, x + width, y + height),
         *inner,
@@ -140,25 +168,8 @@ def draw(
         *(*_limits(lane), 0, 0),
         *(*curves.low, 0, *curves.high, 0, *table.low, 0, *table.high, 0),
     )
-    locations = program.location(b"integers"), program.location(b"floats")
-    program.use()
-    gl.Uniform4iv(locations[0], len(integers) // 4, api.integers(integers))
-    gl.Uniform4fv(locations[1], len(floats) // 4, api.floats(floats))
-    beneath = None if finish.mask == "rgba" else canvas.texture
-    for unit, texture in enumerate((picture.texture, beneath, finish.chroma, curves.texture, table.texture)):
-        if texture is not None:
-            target = api.TEXTURE_3D if isinstance(texture, Volume) else api.TEXTURE_2D
-            device.guard.texture_units([unit], device.sampler, target)
-            texture.use(unit)
-    device.guard.image_units(1)
-    gl.BindImageTexture(0, canvas.texture.glo, 0, 0, 0, api.WRITE_ONLY, canvas.format.internal)
-    program.run(ceil_div(width, _THREADS[0]), ceil_div(height, _THREADS[1]))
-    device.ctx.memory_barrier(AFTER_WRITING)
-
-
-@lru_cache(maxsize=64)
-def _lanes(swizzle: str) -> tuple[int, ...]:
-    return tuple(map("rgba01".index, swizzle))
+    grid = ceil_div(width, _THREADS[0]), ceil_div(height, _THREADS[1])
+    return tuple(options.items()), api.integers(integers), api.floats(floats), grid
 
 
 def _limits(lane: DType) -> tuple[int, int]:

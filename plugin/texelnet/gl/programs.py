@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ..errors import DeviceError
 from ..kernels.source import render
 from . import api
 from .device import Device
+
+Options = tuple[tuple[str, object], ...]
+_UNNAMED = nullcontext()
 
 
 class Program:
@@ -17,7 +20,7 @@ class Program:
         self._device, gl = device, device.gl
         self._shader = shader = gl.CreateShader(api.COMPUTE_SHADER)
         self.name = name = gl.CreateProgram()
-        self.label = f"texelnet {label}".encode()
+        self._label = label
         device.later(self, lambda: (gl.DeleteProgram(name), gl.DeleteShader(shader))[0])
         gl.ShaderSource(shader, 1, ctypes.byref(ctypes.c_char_p(source.encode())), None)
         gl.CompileShader(shader)
@@ -30,12 +33,11 @@ class Program:
         return device.shared(source, lambda: Program(device, source, label))
 
     @staticmethod
-    def kept(device: Device, file: str, **options: Hashable) -> Program:
+    def kept(device: Device, file: str, options: Options) -> Program:
         """A kernel that serves all shapes, and so lasts as long as the context."""
-        key = file, *options.values()
-        if key not in device.kernels:
-            device.kernels[key] = Program(device, render(f"{file}.comp", **options), file)
-        return device.kernels[key]
+        if (program := device.kernels.get((file, options))) is None:
+            program = device.kernels[file, options] = Program(device, render(f"{file}.comp", **dict(options)), file)
+        return program
 
     @property
     def is_compiling(self) -> bool:
@@ -58,23 +60,21 @@ class Program:
             gl.GetProgramInfoLog(self.name, 4096, None, logs[1])
             log = (logs[0].value or logs[1].value).decode(errors="replace")
             raise DeviceError(f"{self._device.name} rejected a shader: {log}")
-        gl.ObjectLabel(api.PROGRAM, self.name, -1, self.label)
-
-    def use(self) -> None:
-        self._device.guard.program()
-        self._device.gl.UseProgram(self.name)
+        gl.ObjectLabel(api.PROGRAM, self.name, -1, f"texelnet {self._label}".encode())
 
     def run(self, across: int, down: int = 1) -> None:
-        if self._device.is_watched:
-            with debug_group(self._device, self.label):
-                self._device.gl.DispatchCompute(across, down, 1)
-        else:
+        with debug_group(self._device, self._label):
             self._device.gl.DispatchCompute(across, down, 1)
 
 
+def debug_group(device: Device, label: str) -> AbstractContextManager[None]:
+    """Names what is queued inside it, if a debugger is there to see that."""
+    return _named(device, label) if device.is_watched else _UNNAMED
+
+
 @contextmanager
-def debug_group(device: Device, label: bytes) -> Iterator[None]:
-    device.gl.PushDebugGroup(api.DEBUG_SOURCE_THIRD_PARTY, 0, -1, label)
+def _named(device: Device, label: str) -> Iterator[None]:
+    device.gl.PushDebugGroup(api.DEBUG_SOURCE_THIRD_PARTY, 0, -1, f"texelnet {label}".encode())
     try:
         yield
     finally:

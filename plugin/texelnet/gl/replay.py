@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import moderngl
@@ -12,12 +13,13 @@ import moderngl
 from ..compiler.graph import Constant, Input, Value
 from ..compiler.memory import Slot
 from ..compiler.target import GROUPS_PER_AXIS
-from ..compiler.tiling import Storage
+from ..kernels.shader import Dispatch
 from ..pacing import Piece
 from ..plan import Output, Plan
 from ..turns import Steps
 from . import api
-from .device import Device, Texture
+from .api import Script
+from .device import Device, Owned, Texture
 from .programs import Program, debug_group
 from .timers import Stopwatch
 
@@ -30,16 +32,10 @@ _FLOPS_TO_FLUSH = 10**9
 
 
 class _Command(NamedTuple):
-    barrier: bool
-    program: int
-    groups: int
-    sizes: tuple[int, int, bytes]
-    """The arguments that set the uniform array."""
-    buffer: moderngl.Buffer | None
-    reads: list[tuple[int, Hashable]]
-    writes: list[tuple[int, Hashable]]
-    uniforms: list[tuple[int, Hashable]]
-    flush: bool
+    program: Program
+    weights: Owned[moderngl.Buffer] | None
+    setup: Script
+    """All calls but those that set the sizes and dispatch."""
 
 
 class Replay:
@@ -49,48 +45,30 @@ class Replay:
         """Replays of one owner never run at once, so they share scratch textures of equal size."""
         self.device, self.plan, self.bounder = device, plan, owner
         self.scratch: dict[Hashable, Texture] = {}
-        self._kept: list[Any] = []
-        self._fixed: dict[Hashable, Any] = {
-            one.key: tuple(one.preset) for each in plan.dispatches for one in each.uniforms if one.preset
-        }
-        self.bound: dict[Hashable, Any] = {}  # all but inputs and outputs
-        self._commands: list[_Command] = []
-        self._samplers = range(max((len(dispatch.reads) for dispatch in plan.dispatches), default=0))
-        self._images = max((len(dispatch.writes) for dispatch in plan.dispatches), default=0)
+        self.is_allocated = False
+        self.commands: list[_Command] = []
+        self._script: Script = []
+        self._constants: list[Texture] = []
+        # The scripts hold arrays of names and of floats, which a binding fills in.
+        self._places: dict[Hashable, list[tuple[Any, int]]] = defaultdict(list)
+        self._floats: dict[Hashable, Any] = defaultdict(ctypes.c_float * 4)
+        self._units = max([1, *(len(dispatch.reads) for dispatch in plan.dispatches)])
+        self._images = max([0, *(len(dispatch.writes) for dispatch in plan.dispatches)])
 
     def load(self) -> Steps[None]:
-        device, plan, programs = self.device, self.plan, []
-        for dispatch in plan.dispatches:
+        device, programs, queued = self.device, [], 0
+        for dispatch in self.plan.dispatches:
             programs.append(Program.shared(device, dispatch.source, dispatch.name.split()[0]))
             yield None
-        queued, flushed = 0, _FLOPS_TO_FLUSH // 3
-        for barrier, dispatch, program in zip(plan.barriers, plan.dispatches, programs, strict=True):
+        for barrier, dispatch, program in zip(self.plan.barriers, self.plan.dispatches, programs, strict=True):
             while program.is_compiling:
                 yield True
-            weights = device.weights(dispatch.constants, dispatch.digest) if dispatch.constants else None
-            self._kept += [program, weights]
-            # Drivers hold commands back. Flush early, so that the GPU works while we queue, and then ever less.
-            queued += dispatch.flops
-            flush = queued >= 3 * flushed
-            flushed = queued if flush else flushed
-            self._commands.append(
-                _Command(
-                    barrier,
-                    program.name,
-                    dispatch.groups,
-                    (program.location(b"sizes"), len(dispatch.sizes), api.integers(dispatch.sizes)),
-                    weights.object if weights else None,
-                    list(enumerate(itertools.starmap(self._key, dispatch.reads.items()))),
-                    list(enumerate(itertools.starmap(self._key, dispatch.writes.items()))),
-                    [(program.location(b"parameter%d" % n), one.key) for n, one in enumerate(dispatch.uniforms)],
-                    flush,
-                )
-            )
+            self.commands.append(self._command(dispatch, program, barrier))
+            self._script += self._calls(Piece(len(self.commands) - 1, 0, dispatch.groups))
+            if queued < _FLOPS_TO_FLUSH <= (queued := queued + dispatch.flops):
+                self._script.append((device.gl.Flush,))  # drivers hold commands back, and the GPU could be working
             yield None
-
-    @property
-    def is_allocated(self) -> bool:
-        return bool(self.bound)
+        self._script.append((device.gl.MemoryBarrier, AFTER_WRITING))
 
     def allocate(self) -> Steps[None]:
         scratch: dict[Hashable, Texture] = {}
@@ -99,40 +77,38 @@ class Replay:
             for number, slot in enumerate(slots):
                 scratch[slot] = self.texture(number, *kind)
                 yield None
-        self.scratch = scratch
-        self.bound = {None: None, **self._fixed, **{slot: made.object for slot, made in scratch.items()}}
+        self.scratch, self.is_allocated = scratch, True
+        self._bind(objects(scratch))
 
     def texture(self, role: Hashable, size: tuple[int, int], lane: Any) -> Texture:
         return self.device.shared((self.bounder, role, size, lane), lambda: self.device.texture(size, lane))
 
     def release(self) -> None:
         """Let go of the scratch textures, and keep programs and weights."""
-        self.scratch, self.bound = {}, {}
+        self.scratch, self.is_allocated = {}, False
 
     def run(self, bindings: Bindings) -> None:
         if self.device.is_watched:
             self.run_pieces(bindings, self.whole())
         else:
-            self._queue(self._commands, self._enter(bindings))
-            self.device.ctx.memory_barrier(AFTER_WRITING)
+            self._enter(bindings)
+            api.play(self._script)
 
     def whole(self) -> list[Piece]:
-        return [Piece(number, 0, command.groups) for number, command in enumerate(self._commands)]
+        return [Piece(number, 0, dispatch.groups) for number, dispatch in enumerate(self.plan.dispatches)]
 
     def run_pieces(self, bindings: Bindings, pieces: Iterable[Piece], watch: Stopwatch | None = None) -> None:
-        bound, watched = self._enter(bindings), self.device.is_watched
-        for number, first, end in pieces:
-            command, label = self._commands[number], f"texelnet {self.plan.dispatches[number].name}"
-            sizes = _starting_at(first, command.sizes)
-            with debug_group(self.device, label.encode()) if watched else nullcontext():
-                self._queue([command._replace(groups=end - first, sizes=sizes, flush=False)], bound, first)
+        self._enter(bindings)
+        for piece in pieces:
+            with debug_group(self.device, self.plan.dispatches[piece.number].name):
+                api.play(self._calls(piece))
             if watch:
                 watch.lap()
-        self.device.ctx.memory_barrier(AFTER_WRITING)
+        self.device.gl.MemoryBarrier(AFTER_WRITING)
 
     def warm_up(self, number: int, bindings: Bindings) -> None:
         """Some drivers compile only at the first dispatch. The group past the last one writes nothing."""
-        end = self._commands[number].groups
+        end = self.plan.dispatches[number].groups
         self.run_pieces(bindings, [Piece(number, end, end + 1)])
 
     def time(self, bindings: Bindings) -> list[float]:
@@ -140,49 +116,56 @@ class Replay:
         self.run_pieces(bindings, self.whole(), watch := Stopwatch(self.device))
         return watch.seconds()
 
-    def _enter(self, bindings: Bindings) -> Bindings:
-        guard = self.device.guard
-        guard.program()
-        guard.storage_buffer()
-        guard.texture_units(self._samplers, self.device.sampler)
-        guard.image_units(self._images)
-        return {**self.bound, **bindings}
+    def _enter(self, bindings: Bindings) -> None:
+        self.device.guard.compute(self.device.sampler, self._units, self._images, True)
+        self._bind(bindings)
 
-    def _queue(self, commands: Iterable[_Command], bound: Bindings, first: int = 0) -> None:
-        gl, wait = self.device.gl, self.device.ctx.memory_barrier
-        use, set_sizes, dispatch = gl.UseProgram, gl.Uniform1iv, gl.DispatchCompute
-        for barrier, program, groups, sizes, buffer, reads, writes, uniforms, flush in commands:
-            if barrier:
-                wait(_BETWEEN)
-            use(program)
-            for unit, key in reads:
-                bound[key].use(unit)
-            for unit, key in writes:
-                bound[key].bind_to_image(unit, False, True)
-            for location, key in uniforms:
-                gl.Uniform4f(location, *bound[key])
-            if buffer:
-                buffer.bind_to_storage_buffer(0)
-            while groups > GROUPS_PER_AXIS:
-                groups -= GROUPS_PER_AXIS
-                set_sizes(*_starting_at(first + groups, sizes))
-                dispatch(GROUPS_PER_AXIS, 1, 1)
-            set_sizes(*sizes)
-            dispatch(groups, 1, 1)
-            if flush:
-                gl.Flush()
+    def _bind(self, bindings: Bindings) -> None:
+        for key, bound in bindings.items():
+            if key in self._floats:
+                self._floats[key][:] = bound
+            for names, unit in self._places.get(key, ()):
+                names[unit] = bound.glo
 
-    def _key(self, value: Value, storage: Storage) -> Hashable:
+    def _command(self, dispatch: Dispatch, program: Program, barrier: bool) -> _Command:
+        gl = self.device.gl
+        weights = self.device.weights(dispatch.constants, dispatch.digest) if dispatch.constants else None
+        setup: Script = [(gl.MemoryBarrier, _BETWEEN)] if barrier else []
+        setup.append((gl.UseProgram, program.name))
+        for bind, values in (gl.BindImageTextures, dispatch.writes), (gl.BindTextures, dispatch.reads):
+            names = (ctypes.c_uint * len(values))()
+            for unit, (value, storage) in enumerate(values.items()):
+                if isinstance(value, Constant):
+                    self._constants.append(
+                        self.device.constant_texture(storage.tiling.pack(value.distinct, storage.lane))
+                    )
+                    names[unit] = self._constants[-1].object.glo
+                else:
+                    self._places[self._key(value)].append((names, unit))
+            setup += [(bind, 0, len(names), names)] if values else []
+        for number, uniform in enumerate(dispatch.uniforms):
+            self._floats[uniform.key][:] = uniform.preset or (0,) * 4
+            setup.append((gl.Uniform4fv, program.location(b"parameter%d" % number), 1, self._floats[uniform.key]))
+        if weights:
+            setup.append((gl.BindBufferBase, api.SHADER_STORAGE_BUFFER, 0, weights.object.glo))
+        return _Command(program, weights, setup)
+
+    def _calls(self, piece: Piece) -> Script:
+        gl, command, sizes = self.device.gl, self.commands[piece.number], self.plan.dispatches[piece.number].sizes
+        script = list(command.setup)
+        for first in range(piece.first, piece.end, GROUPS_PER_AXIS):
+            script += [
+                (gl.Uniform1iv, command.program.location(b"sizes"), len(sizes), api.integers([first, *sizes[1:]])),
+                (gl.DispatchCompute, min(piece.end - first, GROUPS_PER_AXIS), 1, 1),
+            ]
+        return script
+
+    def _key(self, value: Value) -> Hashable:
         if isinstance(value, Input):
             return value.key
-        if isinstance(value, Constant):
-            self._kept.append(self.device.constant_texture(storage.tiling.pack(value.distinct, storage.lane)))
-            self._fixed[value, storage] = self._kept[-1].object
-            return value, storage
         place: Slot | Output = self.plan.places[value]
         return place.number if isinstance(place, Output) else place
 
 
-def _starting_at(group: int, sizes: tuple[int, int, bytes]) -> tuple[int, int, bytes]:
-    location, count, numbers = sizes
-    return location, count, api.integers([group]) + numbers[4:]
+def objects(textures: Mapping[Any, Texture]) -> dict[Hashable, Any]:
+    return {key: texture.object for key, texture in textures.items()}

@@ -2,68 +2,103 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+import ctypes
+import itertools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from . import api
-from .api import Api
+from .api import Api, Script
 
+_STORAGE_RANGE = (api.SHADER_STORAGE_BINDING, api.SHADER_STORAGE_START, api.SHADER_STORAGE_SIZE)
 _NO_IMAGE = (0, 0, 0, 0, 0x88B8, 0x8229)  # as OpenGL starts: read-only, R8
 
 
+class _Compute:
+    """The state that dispatches touch. Every frame saves it, so both directions are scripts that are made once."""
+
+    def __init__(self, gl: Api, sampler: int, units: int, images: int, storage: bool) -> None:
+        self._gl, self._units, self._images, self._storage = gl, range(units), range(images), storage
+        self._numbers = (ctypes.c_int * (3 + 2 * units))()
+        self._indexed = (ctypes.c_int64 * (3 + images))()
+        self._known: dict[bytes, Script] = {}
+        narrow = (ctypes.byref(self._numbers, 4 * place) for place in itertools.count())
+        wide = (ctypes.byref(self._indexed, 8 * place) for place in itertools.count())
+        general = api.CURRENT_PROGRAM, api.ACTIVE_TEXTURE, api.SHADER_STORAGE_BINDING
+        self._save: Script = [(gl.GetIntegerv, name, next(narrow)) for name in general]
+        for unit in self._units:
+            self._save += [
+                (gl.ActiveTexture, api.TEXTURE0 + unit),
+                (gl.GetIntegerv, api.TEXTURE_BINDINGS[api.TEXTURE_2D], next(narrow)),
+                (gl.GetIntegerv, api.SAMPLER_BINDING, next(narrow)),
+                (gl.BindSampler, unit, sampler),
+            ]
+        self._save += [(gl.GetInteger64i_v, api.IMAGE_BINDING[0], unit, next(wide)) for unit in self._images]
+        self._save += [(gl.GetInteger64i_v, name, 0, next(wide)) for name in _STORAGE_RANGE if storage]
+
+    def save(self) -> Script:
+        """Bind our sampler, and give the script that puts all back."""
+        api.play(self._save)
+        key = bytes(self._numbers) + bytes(self._indexed)
+        if script := self._known.get(key):
+            return script
+        gl, (program, active, buffer, *units), images = self._gl, self._numbers, self._indexed[: len(self._images)]
+        script = [(_use_program, gl, program) if program else (gl.UseProgram, 0)]
+        for unit in self._units:
+            script += [
+                (gl.ActiveTexture, api.TEXTURE0 + unit),
+                (gl.BindTexture, api.TEXTURE_2D, units[2 * unit]),
+                (gl.BindSampler, unit, units[2 * unit + 1]),
+            ]
+        script.append((gl.ActiveTexture, active))
+        for unit in self._images:  # without a texture, the rest of a binding has no effect
+            binding = [gl.get_indexed(name, unit) for name in api.IMAGE_BINDING] if images[unit] else _NO_IMAGE
+            script.append((gl.BindImageTexture, unit, *binding))
+        if self._storage:
+            name, start, size = self._indexed[len(images) :]
+            base = api.SHADER_STORAGE_BUFFER, 0, name
+            script.append((gl.BindBufferRange, *base, start, size) if name and size else (gl.BindBufferBase, *base))
+            script.append((gl.BindBuffer, api.SHADER_STORAGE_BUFFER, buffer))
+        if not any(images):  # else the key does not tell all
+            self._known = {**(self._known if len(self._known) < 16 else {}), key: script}
+        return script
+
+
+def _use_program(gl: Api, program: int) -> None:
+    # A program that the host had deleted while using it went away when we switched.
+    gl.UseProgram(program if gl.IsProgram(program) else 0)
+
+
 class Guard:
+    """What is saved last is put back first, so a piece may be saved twice."""
+
     def __init__(self, gl: Api) -> None:
         self._gl = gl
         self._saved: set[Hashable] = set()
-        self._undo: list[tuple[Callable[..., Any], tuple[int, ...]]] = []
+        self._undo: list[Script] = []
+        self._computes: dict[Hashable, _Compute] = {}
 
     def restore(self) -> None:
-        for function, arguments in reversed(self._undo):
-            function(*arguments)
-        self._undo.clear()
+        while self._undo:
+            api.play(self._undo.pop())
         self._saved.clear()
 
-    def program(self) -> None:
-        if self._first("program"):
-            self._later(self._use_program, self._gl.get(api.CURRENT_PROGRAM))
+    def compute(self, sampler: int, units: int, images: int = 1, storage: bool = False) -> None:
+        """Save the program, the first units of each kind, and the first storage buffer. The units get our sampler."""
+        if (key := (units, images, storage)) not in self._saved:
+            self._saved.add(key)
+            if key not in self._computes:
+                self._computes[key] = _Compute(self._gl, sampler, *key)
+            self._undo.append(self._computes[key].save())
 
-    def texture_units(self, units: Iterable[int], sampler: int | None = None, target: int = api.TEXTURE_2D) -> None:
-        """Save the units' textures and, to sample them, replace the host's sampler objects by ours."""
-        gl, saved, undo = self._gl, self._saved, self._undo
-        if self._first("active texture"):
-            self._later(gl.ActiveTexture, gl.get(api.ACTIVE_TEXTURE))
-        for unit in units:
-            new_texture, new_sampler = (target, unit) not in saved, sampler and ("sampler", unit) not in saved
-            if new_texture or new_sampler:
-                gl.ActiveTexture(api.TEXTURE0 + unit)
-            if new_texture:
-                saved.add((target, unit))
-                undo.append((gl.BindTexture, (target, gl.get(api.TEXTURE_BINDINGS[target]))))
-                undo.append((gl.ActiveTexture, (api.TEXTURE0 + unit,)))
-            if new_sampler:
-                saved.add(("sampler", unit))
-                undo.append((gl.BindSampler, (unit, gl.get(api.SAMPLER_BINDING))))
-                gl.BindSampler(unit, sampler)
-
-    def image_units(self, count: int) -> None:
+    def texture_unit(self, unit: int, target: int = api.TEXTURE_2D) -> None:
         gl = self._gl
-        for unit in range(count):
-            if self._first(("image", unit)):
-                # Without a texture, the rest of a binding has no effect.
-                bound = gl.get_indexed(api.IMAGE_BINDING[0], unit)
-                binding = [gl.get_indexed(one, unit) for one in api.IMAGE_BINDING] if bound else _NO_IMAGE
-                self._undo.append((gl.BindImageTexture, (unit, *binding)))
-
-    def storage_buffer(self) -> None:
-        gl = self._gl
-        if self._first("storage buffer"):
-            self._later(gl.BindBuffer, api.SHADER_STORAGE_BUFFER, gl.get(api.SHADER_STORAGE_BINDING))
-            name = gl.get_indexed(api.SHADER_STORAGE_BINDING, 0)
-            if name and (size := gl.get_indexed(api.SHADER_STORAGE_SIZE, 0)):
-                start = gl.get_indexed(api.SHADER_STORAGE_START, 0)
-                self._later(gl.BindBufferRange, api.SHADER_STORAGE_BUFFER, 0, name, start, size)
-            else:
-                self._later(gl.BindBufferBase, api.SHADER_STORAGE_BUFFER, 0, name)
+        if self._first((target, unit)):
+            active = gl.get(api.ACTIVE_TEXTURE)
+            gl.ActiveTexture(api.TEXTURE0 + unit)
+            bound = gl.get(api.TEXTURE_BINDINGS[target])
+            choose = gl.ActiveTexture
+            self._undo.append([(choose, api.TEXTURE0 + unit), (gl.BindTexture, target, bound), (choose, active)])
 
     def buffer(self, target: int) -> None:
         """Save a binding and clear it."""
@@ -121,14 +156,10 @@ class Guard:
         for target in range(8):  # the draw buffers that OpenGL 4.3 guarantees
             self._later(gl.BlendFuncSeparatei, target, *(gl.get_indexed(one, target) for one in api.BLEND_FACTORS))
 
-    def _use_program(self, program: int) -> None:
-        # A program that the host had deleted while using it went away when we switched.
-        self._gl.UseProgram(program if program and self._gl.IsProgram(program) else 0)
-
     def _first(self, key: Hashable) -> bool:
         count = len(self._saved)
         self._saved.add(key)
         return len(self._saved) > count
 
     def _later(self, function: Callable[..., Any], *arguments: int) -> None:
-        self._undo.append((function, arguments))
+        self._undo.append([(function, *arguments)])

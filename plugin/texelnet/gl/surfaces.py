@@ -54,7 +54,7 @@ class Named:
         if known and "GL_ARB_direct_state_access" in device.extensions:  # nothing else tells a texture's kind
             target = gl.ask(gl.GetTextureParameteriv, name, api.TEXTURE_TARGET)
         if not known or target not in (api.TEXTURE_2D, api.TEXTURE_2D_MULTISAMPLE):
-            raise InputError(f"expected the GL name of a 2D texture of this context, got {name}")
+            raise InputError(f"expected the GL name of a 2D texture of this context, with storage, got {name}")
         return Named(gl, name, samples=target == api.TEXTURE_2D_MULTISAMPLE)
 
     def use(self, unit: int) -> None:
@@ -80,45 +80,30 @@ class Surface:
     """A texture with one sample."""
 
     @staticmethod
-    def of(device: Device, thing: Drawable | Named, attachment: int | str = 0) -> Surface:
+    def of(device: Device, thing: Drawable, attachment: int | str = 0) -> Surface:
+        """GL is asked about a wrapper once, and about a name each time, since the host may have resized that."""
         if not isinstance(thing, _WRAPPERS):
             device_of(thing)
-            thing = Named.of(device, int(thing))  # type: ignore[arg-type]
-        elif thing.ctx is not device.ctx and device_of(thing) is not device:
+            with device:
+                named = Named.of(device, int(thing))
+                return Surface(device, named, *_describe(device, named))
+        if thing.ctx is not device.ctx and device_of(thing) is not device:
             raise DeviceError("expected a texture or target of the tensor's own OpenGL context, got one from another")
         _check_alive(thing)
-        if isinstance(thing, Framebuffer):
-            if thing.color_attachments is None and attachment == 0:
-                # OpenGL cannot tell the window's size, but a program keeps the screen's viewport at it.
-                area = (0, 0, *thing.size) if thing.glo else thing.viewport
-                return Surface(device, thing, area, _FOREIGN if thing.glo else _SCREEN)
-            parts: dict[object, Any] = {
-                **dict(enumerate(thing.color_attachments or ())),
-                "depth": thing.depth_attachment,
-            }
-            if (part := parts.get(attachment)) is None:
-                present = [name for name, one in parts.items() if one is not None]
-                raise InputError(f"expected one of the framebuffer's attachments {present}, got {attachment!r}")
-            return Surface.of(device, part)
-        gl = device.gl
-        if isinstance(thing, Sampled):
-            target = api.TEXTURE_2D_MULTISAMPLE if thing.samples else api.TEXTURE_2D
-            device.bind(thing.glo, target)  # a host may have changed the texture behind its wrapper's back
-            width, height, internal = [gl.ask(gl.GetTexLevelParameteriv, target, 0, one) for one in _DESCRIPTION]
-            if not width * height:
-                raise InputError(f"expected a texture with a size, got one that has no storage (GL name {thing.glo})")
-        else:
-            device.guard.renderbuffer()
-            gl.BindRenderbuffer(api.RENDERBUFFER, thing.glo)
-            width, height = thing.size
-            internal = gl.ask(gl.GetRenderbufferParameteriv, api.RENDERBUFFER, api.RENDERBUFFER_INTERNAL_FORMAT)
-        plain = isinstance(thing, Sampled) and not thing.samples
-        return Surface(device, thing, (0, 0, width, height), format_of(device, internal), plain)
-
-    @property
-    def components(self) -> int:
-        """As moderngl was told, where a format has more."""
-        return min(getattr(self.thing, "components", 4), self.format.components)
+        if not isinstance(thing, Framebuffer):
+            if (description := device.descriptions.get(thing)) is None:
+                with device:
+                    description = device.descriptions[thing] = _describe(device, thing)
+            return Surface(device, thing, *description)
+        if thing.color_attachments is None and attachment == 0:
+            # OpenGL cannot tell the window's size, but a program keeps the screen's viewport at it.
+            area = (0, 0, *thing.size) if thing.glo else thing.viewport
+            return Surface(device, thing, area, _FOREIGN if thing.glo else _SCREEN)
+        parts: dict[object, Any] = {**dict(enumerate(thing.color_attachments or ())), "depth": thing.depth_attachment}
+        if (part := parts.get(attachment)) is None:
+            present = [name for name, one in parts.items() if one is not None]
+            raise InputError(f"expected one of the framebuffer's attachments {present}, got {attachment!r}")
+        return Surface.of(device, part)
 
     def readable(self, role: object) -> Sampled:
         """A texture with what the surface shows now. Samples are resolved as by a blit."""
@@ -139,12 +124,11 @@ class Surface:
         if not (self.is_plain and self.format.is_image):
             return None
         assert isinstance(self.thing, Sampled)
-        gl, filters = self.device.gl, (api.NEAREST, api.LINEAR) if self.format.dtype[0] == "f" else (api.NEAREST,)
-        self.device.bind(self.thing.glo)
-        needed = [api.TEXTURE_MIN_FILTER, *([api.TEXTURE_MAG_FILTER] if len(filters) == 1 else [])]
-        return (
-            self.thing if all(gl.ask(gl.GetTexParameteriv, api.TEXTURE_2D, one) in filters for one in needed) else None
-        )
+        setting, name = self.device.texture_setting, self.thing.glo
+        if self.format.dtype[0] == "f":
+            return self.thing if setting(name, api.TEXTURE_MIN_FILTER) in (api.NEAREST, api.LINEAR) else None
+        filters = {setting(name, api.TEXTURE_MIN_FILTER), setting(name, api.TEXTURE_MAG_FILTER)}
+        return self.thing if filters == {api.NEAREST} else None
 
     def clip(self, area: Rectangle) -> Rectangle:
         """To what the surface has. The window's size is not known, and a blit clips to it."""
@@ -212,6 +196,23 @@ class Surface:
         device.bind(name := gl.ask(gl.GenTextures, 1))
         gl.TexStorage2D(api.TEXTURE_2D, 1, internal, *size)
         return Owned(device, Named(gl, name, size))
+
+
+def _describe(device: Device, thing: Sampled | moderngl.Renderbuffer) -> tuple[Rectangle, Format, bool]:
+    gl = device.gl
+    if isinstance(thing, Sampled):
+        target = api.TEXTURE_2D_MULTISAMPLE if thing.samples else api.TEXTURE_2D
+        width, height, internal = (device.texture_parameter(thing.glo, one, target) for one in _DESCRIPTION)
+    else:
+        device.guard.renderbuffer()
+        gl.BindRenderbuffer(api.RENDERBUFFER, thing.glo)
+        width, height = thing.size
+        internal = gl.ask(gl.GetRenderbufferParameteriv, api.RENDERBUFFER, api.RENDERBUFFER_INTERNAL_FORMAT)
+    if not width * height:
+        raise InputError(f"expected a texture with a size, got one that has no storage (GL name {thing.glo})")
+    kind = format_of(device, internal)
+    kind = kind._replace(components=min(getattr(thing, "components", 4), kind.components))  # as moderngl was told
+    return (0, 0, width, height), kind, isinstance(thing, Sampled) and not thing.samples
 
 
 def _extent(area: Rectangle) -> tuple[int, int]:
