@@ -1,0 +1,66 @@
+"""Reading the user's pictures, and writing the model."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from .errors import TrainingError
+
+_SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_MOST_PICTURES = 2000  # they all stay in memory
+
+
+def read_picture(path: Path) -> Image.Image:
+    """Upright and RGB, with white paper behind any transparency."""
+    try:
+        with Image.open(path) as file:
+            picture = ImageOps.exif_transpose(file)
+        if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey
+            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")).convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise TrainingError(f"expected a picture, but cannot read {str(path)!r}: {error}") from None
+
+
+def read_styles(paths: Sequence[Path]) -> dict[str, Image.Image]:
+    """By name, which is the file's without its suffix."""
+    styles = {path.stem.replace(",", " "): read_picture(path) for path in paths}
+    if len(styles) < len(paths):
+        raise TrainingError(f"expected style pictures with different names, got {', '.join(map(str, paths))}")
+    return styles
+
+
+def read_folder(folder: Path) -> Iterator[Image.Image]:
+    """The pictures in it and below it; of very many, an even spread."""
+    paths = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in _SUFFIXES and path.is_file())
+    if not paths:
+        raise TrainingError(f"expected a folder with pictures, but found none in {str(folder)!r}")
+    return map(read_picture, paths[:: -(-len(paths) // _MOST_PICTURES)])
+
+
+@contextmanager
+def _scratch_beside(path: Path) -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            yield Path(folder, path.name)
+    except OSError as error:
+        raise TrainingError(f"cannot write {str(path)!r}: {error.strerror}") from None
+
+
+def check_output(path: Path) -> None:
+    """So that a slip costs no training, and overwrites no picture."""
+    with _scratch_beside(path):
+        if path.suffix.lower() != ".onnx" or path.is_dir():
+            raise TrainingError(f"expected a file to write such as my_style.onnx, got {str(path)!r}")
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    with _scratch_beside(path) as scratch:
+        scratch.write_bytes(data)
+        scratch.replace(path)
