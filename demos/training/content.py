@@ -12,7 +12,7 @@ from skimage import data
 from .drawing import Array, circle, mix, noise, petal, points, stack_shapes, to_image
 
 SIZE = 512
-# All are CC0 or in the public domain. The astronaut is left out, to judge results on.
+# assets/README.md has their credits. The astronaut is left out, to judge results on.
 _PHOTOS = ("chelsea", "coffee", "rocket", "camera", "coins", "brick", "grass", "gravel")
 
 

@@ -12,6 +12,7 @@ from PIL.Image import Image, Resampling
 from torch import Tensor
 from tqdm import trange
 
+from .calming import calm
 from .errors import TrainingError
 from .footage import MOST_SHIFT, random_crops, window, with_noise
 from .loss import Loss, mixed_precision
@@ -44,7 +45,7 @@ def _scaled(style: Image, mean_side: int) -> Image:
 
 
 def _batch(pictures: Sequence[Image], device: torch.device) -> Tensor:
-    return torch.from_numpy(np.stack(pictures)).to(device).permute(0, 3, 1, 2).contiguous()
+    return torch.from_numpy(np.array(pictures)).to(device).permute(0, 3, 1, 2).contiguous()
 
 
 def _as_cuda_graph(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
@@ -101,4 +102,5 @@ def fit(styles: Sequence[Image], content: Sequence[Image], vgg: Vgg, plan: Plan)
                 progress.set_postfix(loss=f"{total.item():.3f}", refresh=False)
     if not total.isfinite():
         raise TrainingError("the training diverged; try another --style-size or --crop")
+    calm(network, random_crops(pictures, 64, side))
     return network.cpu().eval()

@@ -12,14 +12,14 @@ from torch.nn import functional
 Style = Sequence[Tensor]  # the scales and the shifts of all channels of all layers
 
 _WIDTHS = (16, 32, 48, 64)  # from the full size to an eighth; multiples of 4 fill their texels
-_EPSILON = 1e-3  # larger than usual, so that a norm does not blow a blank frame's noise up
+_EPSILON = 1e-3  # while training; see calming.py
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, bias: bool = False) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=bias, padding_mode="reflect")
 
 
-class _Layer(nn.Module):
+class Layer(nn.Module):
     """A convolution, a norm, and the scale and shift that its own columns of `style` hold."""
 
     columns: slice
@@ -37,7 +37,7 @@ class _Layer(nn.Module):
 class _Residual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first, self.second = (_Layer(_conv(width, width)) for _ in range(2))
+        self.first, self.second = (Layer(_conv(width, width)) for _ in range(2))
 
     def forward(self, x: Tensor, style: Style) -> Tensor:
         return x + self.second(self.first(x, style).relu(), style)
@@ -49,9 +49,9 @@ class StyleNetwork(nn.Module):
     def __init__(self, styles: int) -> None:
         super().__init__()
         # With no norm, the stem carries the picture's own colours and brightness to the last layer.
-        self.stem = _Layer(_conv(3, _WIDTHS[0], 5), normalize=False)
-        self.downs = nn.ModuleList(_Layer(_conv(a, b, stride=2)) for a, b in pairwise(_WIDTHS))
-        self.ups = nn.ModuleList(_Layer(_conv(a, b)) for a, b in pairwise(_WIDTHS[::-1]))
+        self.stem = Layer(_conv(3, _WIDTHS[0], 5), normalize=False)
+        self.downs = nn.ModuleList(Layer(_conv(a, b, stride=2)) for a, b in pairwise(_WIDTHS))
+        self.ups = nn.ModuleList(Layer(_conv(a, b)) for a, b in pairwise(_WIDTHS[::-1]))
         # Residual blocks go before each step up, where the picture is small enough for them to be cheap.
         self.stages = nn.ModuleList(
             nn.ModuleList(_Residual(width) for _ in range(blocks))
@@ -61,7 +61,7 @@ class StyleNetwork(nn.Module):
         # All layers share two tables, so that blending the styles costs two dispatches instead of thirty.
         channels = 0
         for layer in self.modules():
-            if isinstance(layer, _Layer):
+            if isinstance(layer, Layer):
                 layer.columns = slice(channels, channels := channels + layer.conv.out_channels)
         self.scales = nn.Parameter(torch.ones(styles, channels))
         self.shifts = nn.Parameter(torch.zeros(styles, channels))

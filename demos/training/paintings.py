@@ -68,7 +68,7 @@ def _glass(random: Generator, garden: Garden) -> Array:
         *("2f9a48 8cc63f 14684f", "e0302e f47b20 f5b5a0 d94f86", "ffd23a"),
     )
     seeds = points(22).ravel() + random.normal(0, 0.3, (22 * 22, 2)) @ [1, 1j]
-    _, cells = spatial.KDTree(as_xy(seeds * _SIZE / 21)).query(np.dstack(np.mgrid[:_SIZE, :_SIZE]))
+    _, cells = spatial.KDTree(as_xy(seeds * _SIZE / 21)).query(np.moveaxis(np.mgrid[:_SIZE, :_SIZE], 0, -1))
     panes = garden.labels * len(seeds) + np.where(garden.kinds[garden.labels] == _BLOSSOM, 0, cells)
     count, inset = panes.max() + 1, _inset(panes)
     density = np.exp(random.normal(0, 0.35, (count, 1)) + random.normal(0, 0.13, (count, 3)))[panes]
