@@ -1,0 +1,104 @@
+"""The options that several commands, and the demos, share."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from ..compiler.tiling import Array
+from ..errors import InputError
+from ..model import Model, load
+from . import arrays
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """The options that `load_model` reads, besides `model`."""
+    # So that a range such as -1,1 is taken as a value, not as an option.
+    parser._negative_number_matcher = re.compile(r"-[\d.]")
+    parser.add_argument("--input-range", metavar="BLACK,WHITE", help="as the model takes them; default: 0,1")
+    parser.add_argument("--output-range", metavar="BLACK,WHITE", help="such as 0,255; default: found by a probe")
+    add_precision(parser)
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="another input of the model: a .npy file, numbers with commas, or one number for all elements",
+    )
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="an ONNX file")
+    add_model_options(parser)
+    parser.add_argument(
+        "--select", action="append", metavar="NAME", help="a value of the graph to give in place of its outputs"
+    )
+    add_size(parser)
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--precision", choices=["fp32", "fp16"], default="fp32")
+
+
+def add_size(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--size", type=_size, metavar="WIDTHxHEIGHT", help="of the picture that the model gets")
+
+
+def load_model(arguments: argparse.Namespace) -> tuple[Model, dict[str, Array]]:
+    """The model, and the values of its other inputs."""
+    model = load(
+        arguments.model,
+        dynamic=True,
+        outputs=getattr(arguments, "select", None),
+        input_range=arguments.input_range,
+        output_range=arguments.output_range,
+    )
+    return model, {name: _value(model, name, text) for name, text in _assignments(arguments)}
+
+
+def files_read(arguments: argparse.Namespace) -> list[Path]:
+    """By `load_model`."""
+    return [Path(arguments.model), *(Path(text) for _, text in _assignments(arguments) if _is_file(text))]
+
+
+def positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a positive number, got {text!r}")
+    return number
+
+
+def _size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"([1-9]\d{0,5})[xX×]([1-9]\d{0,5})", text)):
+        raise argparse.ArgumentTypeError(f"expected a size such as 1280x720, got {text!r}")
+    return int(sides[1]), int(sides[2])
+
+
+def _assignments(arguments: argparse.Namespace) -> list[tuple[str, str]]:
+    return [assignment.partition("=")[::2] for assignment in arguments.input]
+
+
+def _is_file(text: str) -> bool:
+    return text.lower().endswith(".npy")
+
+
+def _value(model: Model, name: str, text: str) -> Array:
+    dtype = model.input_spec(name).dtype
+    if _is_file(text):
+        return arrays.read_inputs(Path(text), model, [name])[name]
+    declared = model.exported_shape(name)
+    sizes = [size if isinstance(size, int) else 1 for size in declared or ()]
+    try:
+        # NumPy takes any text, "0" too, as true.
+        numbers = np.array(text.split(","), int if dtype.kind == "b" else dtype).astype(dtype)
+        if numbers.size == 1:
+            return np.full(sizes, numbers[0])
+        free = [axis for axis, size in enumerate(declared or ()) if not isinstance(size, int)]
+        if free:
+            sizes[free[-1]] = -1
+        return numbers if declared is None else numbers.reshape(sizes)
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"expected {model.inputs[name]} for {name!r}, got {text!r}: {error}") from None

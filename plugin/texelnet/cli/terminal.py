@@ -1,0 +1,29 @@
+"""All that the command prints. Names from models and files pass through here, so none becomes an escape."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+
+
+def say(*lines: object) -> None:
+    tqdm.write(_printable("\n".join(map(str, lines))), sys.stdout)
+    sys.stdout.flush()
+
+
+def warn(message: str) -> None:
+    tqdm.write(_printable(f"texelnet: {message}"), sys.stderr)
+
+
+def progress(items: Iterable[Item], unit: str, total: int | None = None) -> Iterable[Item]:
+    """With a bar, where stderr is a terminal and there is more than one item."""
+    return tqdm(items, total=total, unit=unit, leave=False, disable=True if total == 1 else None)
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
