@@ -15,6 +15,7 @@ from ..frontend.lowering import MOST_DECIDING
 from ..model import Model
 
 USUAL_SIDE = 256
+_STRIDES = (1, 2, 4, 8, 14, 16, 32, 64, 128)  # 14 is the side of many a transformer's patches
 
 
 def stand_ins(arrays: Mapping[str, Array]) -> dict[str, Value]:
@@ -53,12 +54,12 @@ class PictureInput:
 
     def padded_size(self, size: Size) -> Size:
         """The least that the model takes; else this, so that running it raises the model's own error."""
-        sizes = [(ceil_div(size[0], 2**n) * 2**n, ceil_div(size[1], 2**n) * 2**n) for n in range(8)]
+        sizes = [(ceil_div(size[0], step) * step, ceil_div(size[1], step) * step) for step in _STRIDES]
         return next((one for one in dict.fromkeys(sizes) if takes(self._model, self._blank(one))), size)
 
-    def gives_picture(self) -> bool:
+    def gives_picture(self, size: Size | None) -> bool:
         """Whether the first output has up to four channels, and about the input's proportions."""
-        width, height = size = self.exported_size((USUAL_SIDE, USUAL_SIDE))
+        width, height = size = self.padded_size(self.exported_size(size or (USUAL_SIDE, USUAL_SIDE)))
         output = self._model.lower(stand_ins(self._blank(size))).values.get(self.fitter.output)
         if not isinstance(output, Value) or output.rank != len(self.layout):
             return False

@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 
 
 def say(*lines: object) -> None:
-    tqdm.write(_printable("\n".join(map(str, lines))), sys.stdout)
+    tqdm.write(_printable("".join(f"{line}\n" for line in lines)), sys.stdout, end="")
     sys.stdout.flush()
 
 
