@@ -26,7 +26,9 @@ def _in_a_folder_with_a_model(ctx, tmp_path, monkeypatch):
 def film(name, size=(48, 32), times=range(6), codec="libx264", sound="aac", turn=None, **settings):
     """Four colours, and a tone."""
     with av.open(os.path.abspath(name), "w") as output:
-        stream = output.add_stream(codec, RATE, width=size[0], height=size[1], **settings)
+        stream = output.add_stream(codec, RATE, width=size[0], height=size[1])
+        for key, value in settings.items():
+            setattr(stream.codec_context, key, value)
         if turn:
             stream.set_display_rotation(*turn)
         if sound:
@@ -94,10 +96,19 @@ def test_frames_come_out_as_a_player_shows_them(degrees, mirrored):
     np.testing.assert_allclose(corners(frame), 255 - (want[:, ::-1] if mirrored else want), atol=6)
 
 
+@pytest.mark.parametrize("target", ["out.mp4", "out.webm"])
+def test_pixels_that_are_not_square(target):
+    film("in.mp4", times=[0], sound=None, sample_aspect_ratio=Fraction(4, 3))
+    [frame] = convert("in.mp4", target)
+    with av.open(target) as container:
+        assert frame.width * container.streams.video[0].sample_aspect_ratio / frame.height == 2
+
+
 def test_other_containers_become_mp4_gif_or_arrays():
     os.mkdir("in")
     film("in/a.avi", codec="mpeg4", sound="pcm_s16le", bit_rate=10**6)
     assert main(["run", "negative.onnx", "in", "-o", "out"]) == 0 and len(decoded("out/a.mp4", video=0)) == 6
+    assert decoded("out/a.mp4", audio=0)[0].format.name == "fltp"  # no longer PCM
     np.testing.assert_allclose(corners(convert("in/a.avi", "a.gif")[0]), 255 - CORNERS, atol=6)
     np.testing.assert_allclose(corners(convert("a.gif", "back.mp4")[0]), CORNERS, atol=8)
     assert main(["run", "negative.onnx", "in/a.avi", "-o", "a.npy"]) == 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def write(path: Path, arrays: Mapping[str, Array]) -> None:
     if path.suffix.lower() == ".npy":
         if len(arrays) > 1:
             raise InputError(
-                f"expected one output for a .npy file, got {len(arrays)}; write .npz, or pick one with --select"
+                f"expected one array for a .npy file, got {len(arrays)}; write .npz, or pick one with --select"
             )
         with path.open("wb") as file:
             np.save(file, next(iter(arrays.values())))
@@ -76,7 +75,7 @@ def _read(path: Path) -> dict[str, Array]:
         with path.open("rb") as file:
             stored = np.load(file)
             return {"": stored} if isinstance(stored, np.ndarray) else {key: np.asarray(stored[key]) for key in stored}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # a damaged file may fail in NumPy, zipfile, zlib or tokenize
         cause = "it does not hold arrays of numbers" if "pickle" in str(error) else error
         raise InputError(f"expected a NumPy file, but cannot read {str(path)!r}: {cause}") from None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
+import timeit
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -49,6 +50,7 @@ def execute(arguments: argparse.Namespace) -> int:
             worker.set_input(name, array)
         first = _time(worker)
         frames = _time_many(worker, arguments.frames)
+        with_download = _time_with_download(worker, min(len(frames), _PROFILED_FRAMES))
         profile = worker.profile(min(len(frames), _PROFILED_FRAMES))
         memory = worker.memory
         if trace:
@@ -64,6 +66,7 @@ def execute(arguments: argparse.Namespace) -> int:
         f"Frame:       {median:.3f} ms, or {1e3 / median:.1f} a second "
         f"(median of {len(times)}, from {min(times):.3f} to {max(times):.3f} ms)",
         f"To queue it: {queueing * 1e3:.3f} ms of that, on the CPU",
+        f"To arrays:   {with_download * 1e3:.3f} ms for a frame, its download, and any nodes that run on the host",
         f"First frame: {first.done - first.start:.2f} s, with compiling",
         f"Memory:      {memory.total_bytes / 1e6:.2f} MB of textures, {memory.weight_bytes / 1e6:.2f} MB of weights",
     )
@@ -90,6 +93,11 @@ def _time_many(worker: Worker, count: int | None) -> list[_Frame]:
     while not count and len(frames) < _MOST_FRAMES and frames[-1].done - frames[0].start < _SECONDS:
         frames.append(_time(worker))
     return frames
+
+
+def _time_with_download(worker: Worker, count: int) -> float:
+    worker.run()  # which may compile the nodes that follow a size that depends on data
+    return statistics.median(timeit.repeat(worker.run, number=1, repeat=count))
 
 
 def _trace(frames: Sequence[_Frame], profile: Profile) -> dict[str, Any]:

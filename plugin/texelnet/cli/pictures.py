@@ -45,7 +45,7 @@ def frames(path: Path) -> Generator[Image.Image]:
             for frame in progress(ImageSequence.Iterator(image) if count > 1 else [image], "frame", count):
                 frame.load()
                 yield _as_seen(frame, path)
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # on a damaged file, Pillow's decoders raise errors of many kinds
         raise InputError(f"expected a picture, but cannot read {str(path)!r}: {error}") from None
 
 

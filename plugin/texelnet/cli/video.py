@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _H264 = "libx264", {"crf": "18"}, "aac"
 _VP9 = "libvpx-vp9", {"crf": "24", "b": "0", "cpu-used": "4", "row-mt": "1"}, "libopus"
 _CODECS = {".mp4": _H264, ".m4v": _H264, ".mov": _H264, ".mkv": _H264, ".webm": _VP9}
+# Sound that FFmpeg says these can hold, but that it then refuses, or that few players take.
+_RECODED = {"mp4": ("pcm_", "mp2", "vorbis"), "mov": ("flac", "opus", "vorbis")}
 WRITABLE = tuple(_CODECS)
 READABLE = (*WRITABLE, ".3gp", ".avi", ".flv", ".m2ts", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".wmv", ".y4m")
 _RGB, _BT709, _LIMITED_RANGE = 0, 1, 1  # FFmpeg's numbers
@@ -63,7 +65,9 @@ def transcode(source: Path, target: Path, change: Callable[[Image.Image], Image.
         for frame in progress(timed, "frame", _length(container, stream)):
             result = av.VideoFrame.from_image(change(_upright(frame)).convert("RGB"))  # type: ignore[no-untyped-call]
             result.colorspace = encoder.colorspace
-            result = result.reformat(*size, encoder.pix_fmt, dst_color_range=_LIMITED_RANGE, interpolation=_exact())
+            result = result.reformat(
+                encoder.width, encoder.height, encoder.pix_fmt, dst_color_range=_LIMITED_RANGE, interpolation=_exact()
+            )
             result.pts, result.duration, result.time_base = frame.pts, frame.duration, stream.time_base
             output.mux(encoder.encode(result))
         output.mux(encoder.encode(None))
@@ -132,7 +136,11 @@ def _configure(encoder: Any, stream: VideoStream, first: VideoFrame, size: tuple
     encoder.colorspace, encoder.color_range = _BT709 if from_rgb else first.colorspace, _LIMITED_RANGE
     encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
     if aspect := stream.sample_aspect_ratio:
-        encoder.codec_context.sample_aspect_ratio = 1 / aspect if _turn(first)[0] else aspect
+        aspect = 1 / aspect if _turn(first)[0] else aspect
+        if encoder.name == "libx264":
+            encoder.codec_context.sample_aspect_ratio = aspect
+        else:  # VP9's pixels are square
+            encoder.width = round(size[0] * aspect)
 
 
 def _carriers(container: InputContainer, output: OutputContainer, sound_codec: str) -> dict[int, Callable[[Any], Any]]:
@@ -141,13 +149,14 @@ def _carriers(container: InputContainer, output: OutputContainer, sound_codec: s
     stream: Any
     for stream in itertools.chain(streams.audio, streams.subtitles):
         made: Any
-        if stream.codec_context and stream.codec_context.codec.canonical_name in output.supported_codecs:
+        codec = stream.codec_context and stream.codec_context.codec.canonical_name
+        if codec in output.supported_codecs and not codec.startswith(_RECODED.get(output.format.name, ())):
             made, carrier = output.add_stream_from_template(stream, opaque=True), _copier
-        elif stream.codec_context and stream.type == "audio":
+        elif codec and stream.type == "audio":
             layout = f"{stream.channels}c"  # the usual order for so many channels
             made, carrier = output.add_stream(sound_codec, 48_000, layout=layout), _recoder
         else:
-            warn(f"leaving out {stream.type} stream {stream.index}, which {output.format.name} cannot hold")
+            warn(f"leaving out {stream.type} stream {stream.index}, which the new container cannot hold")
             continue
         made.metadata.update(stream.metadata)
         carriers[stream.index] = carrier(made)
