@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -121,7 +122,6 @@ def dragging(ctx: moderngl.Context, size: Size) -> None:
                     with cpu_time(times):
                         effect(source, target)
                     ctx.finish()
-                times = times if step else []  # the first call compiles its conversions
                 waits.append(len(times) - start)
                 totals.append(effect.worker.memory.total_bytes / 1e6)
                 for thing in source, target.color_attachments[0], target.depth_attachment, target:
@@ -153,6 +153,7 @@ def agents(ctx: moderngl.Context, _: Size) -> None:
 def transfers(ctx: moderngl.Context, size: Size) -> None:
     worker = tn.Worker(model_of("style-large", size), ctx)
     worker.set_input("input", tn.from_texture(picture(ctx, size)))
+    worker.prepare()
     for shape in (1000,), (1, 3, *size[::-1]):
         tensor, array = tn.Tensor.zeros(shape), np.ones(shape, np.float32)
         uploads, starts, polls, arrived = list[float](), list[float](), list[float](), 0
@@ -180,6 +181,8 @@ def main() -> None:
     arguments = parser.parse_args()
     ctx = tn.Worker(tn.trace(lambda x: x + 1, x=())).ctx
     print(ctx.info["GL_RENDERER"], ctx.info["GL_VERSION"])
+    loops = timeit.repeat("for _ in range(10_000): abs(1)", number=1, repeat=200)
+    print(f"For scale, 10,000 calls of abs take this CPU {np.median(loops) * 1e3:.3f} ms")
     for name in arguments.parts:
         PARTS[name](ctx, (arguments.size[0], arguments.size[1]))
 

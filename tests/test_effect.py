@@ -154,3 +154,25 @@ def test_a_person_is_masked_alike_from_a_camera_and_from_a_render(ctx, models):
     mask = np.asarray(worker.peek_output().to_image())
     face, chest, corners = mask[45:70, 100:125], mask[125:, 80:140], np.hstack([mask[:50, :40], mask[:50, -70:]])
     assert face.mean() > 240 and chest.mean() > 240 and corners.mean() < 10
+
+
+def test_a_tiny_picture_through_a_pointwise_model(ctx):
+    g, picture = Graph(), CARD[:4, :4, :3]
+    effect = tn.ImageEffect(tn.load(g.model(g.Relu(g.noise(1, 3, 9, 9))), dynamic=True))
+    np.testing.assert_array_equal(effect.process(Image.fromarray(picture)), picture)
+
+
+def test_a_classifier_is_no_effect(ctx):
+    g = Graph()
+    scores = g.GlobalAveragePool(g.Conv(g.noise(1, 3, 64, 64), g.weights(10, 3, 1, 1)))
+    with pytest.raises(tn.ModelError, match="gives a picture"):
+        tn.ImageEffect(tn.load(g.model(scores), output_range=(0, 1))).process(Image.fromarray(CARD))
+
+
+def test_a_mask_model_with_its_size_written_in_is_resampled_to_and_black_where_empty(ctx, models):
+    model, image = (
+        tn.load(models / "selfie_segmentation.onnx", dynamic=True),
+        Image.open(ROOT / "assets" / "astronaut.png"),
+    )
+    want = tn.Worker(tn.load(models / "selfie_segmentation.onnx")).run(tn.from_image(image))["segment_back"]
+    np.testing.assert_allclose(np.asarray(tn.ImageEffect(model).process(image))[..., :1], want[0] * 255, atol=0.6)

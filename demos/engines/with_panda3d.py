@@ -50,9 +50,8 @@ def name_of(texture: Texture) -> int:
 def infer(_: object) -> None:
     global worker
     worker = worker or tn.Worker(glowing_edges())  # only here is the context sure to be current
-    if scene.get_data_size_bytes(gsg.get_prepared_objects()):  # the buffer opens only after the first frame
-        worker.execute(tn.from_texture(name_of(scene)))
-        worker.peek_output().to_texture(name_of(result))
+    worker.execute(tn.from_texture(name_of(scene)))
+    worker.peek_output().to_texture(name_of(result))
 
 
 # This region is drawn after the buffer, and before the cards and the panel.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -120,7 +120,12 @@ class ImageEffect:
 
     def close(self) -> None:
         self._coming = self._running = self._shown = None
+        vars(self).pop("_card", None)
         self.worker.close()
+
+    @cached_property
+    def _card(self) -> Layer:
+        return from_image(_test_card(), self.worker.ctx)._layers[0]
 
     def _set(self, other_inputs: Mapping[str, Input]) -> None:
         self.worker._set(other_inputs)
@@ -149,7 +154,7 @@ class ImageEffect:
     def _preparing(self, size: Size, block: bool) -> Steps[None]:
         if self._fits.touch(size):
             return
-        card = from_image(_test_card(), self.worker.ctx)._layers[0]
+        card = self._card
         if not self.output_range:
             self.worker.execute(
                 {self._fitter.input: self._view(card, (yield from self._compiling(card, (64, 64), block)))}
@@ -208,7 +213,11 @@ class ImageEffect:
         assert self._shown and self.output_range
         ((size, padded), colours), (black, white) = self._shown, self.output_range
         output = self.worker.peek_output(self._fitter.output)
-        picture, channels = output._picture(scale=1 / (white - black), bias=-black / (white - black))
+        picture, channels = output._picture(
+            layout=output._known_layout() or self._fitter.layout,
+            scale=1 / (white - black),
+            bias=-black / (white - black),
+        )
         width, height = (max(size[axis] * picture.size[axis] // padded[axis], 1) for axis in (0, 1))
         chroma = (picture_of(colours, "HWC", 0, 0)[0], (0, 0, *size)) if colours and channels == 1 else None
         return picture._replace(size=(width, height)), (0, 0, width, height), chroma
@@ -225,6 +234,8 @@ def _range_of(result: np.ndarray) -> Range:
     """A guess, from what the model makes of the test card."""
     sample = result.ravel()[:: result.size // 20_000 | 1]
     low, high = np.percentile(sample.astype(np.float32), [10, 90])  # models overshoot at edges
+    if sample.min() >= 0 and sample.max() <= 1:  # as of a mask, which finds nothing on the card
+        return 0.0, 1.0
     for black, white in _USUAL_RANGES:
         margin = (white - black) / 4
         if black - margin <= low and black + margin <= high <= white + margin:

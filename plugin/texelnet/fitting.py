@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .compiler.graph import Value, placeholder
 from .compiler.tiling import Shape, ceil_div
-from .conversions import input_layout
+from .conversions import guess_layout, input_layout
 from .errors import ModelError
 from .model import Model
 
@@ -58,6 +58,14 @@ class Fitter:
             return Fit((width, height), (width, height))
         return Fit(size, size)  # so that running it raises the model's own error
 
+    def picture_size(self, output: Shape, size: Size) -> Size | None:
+        """Of an output for an input of this size, if it is a picture: a classifier's column of scores is not."""
+        made = dict(zip(guess_layout(output) or self.layout, output, strict=False))
+        if len(output) != len(self.layout) or made["C"] > 4:
+            return None
+        is_line = min(made["W"], made["H"]) == 1 and min(size) >= _MULTIPLES[-1]
+        return None if is_line else (made["W"], made["H"])
+
     def _magnification(self, size: Size, others: Mapping[str, Shape]) -> tuple[Fraction, Fraction] | None:
         """Of the output over an input of this size; None if the model does not take that size."""
         sizes = {"N": 1, "C": 3, "W": size[0], "H": size[1]} | self.declared
@@ -68,7 +76,6 @@ class Fitter:
         except ModelError:
             return None
         shape = output.shape if isinstance(output, Value) else ()
-        made = dict(zip(input_layout(shape), shape, strict=False))
-        if len(shape) != len(self.layout) or made["C"] > 4:
+        if not (made := self.picture_size(shape, size)):
             raise ModelError(f"expected a model that gives a picture, got an output of shape {shape}")
-        return Fraction(made["W"], size[0]), Fraction(made["H"], size[1])
+        return Fraction(made[0], size[0]), Fraction(made[1], size[1])

@@ -11,14 +11,15 @@ import numpy as np
 from . import report
 from .batching import Batching, with_size
 from .compiler.target import Target
-from .compiler.tiling import Array, DType, Shape
+from .compiler.tiling import Array, DType, Shape, lane_type
 from .conversions import Pictures
 from .engine import Engine, Loaded, Results, evaluate
 from .errors import DeviceError
 from .feedback import Feedback, mask_of
 from .feeds import Feed, Stored
-from .gl.copying import Tiled
+from .gl.copying import Tiled, copy_programs
 from .gl.device import Device
+from .gl.drawing import plain_program
 from .gl.replay import objects
 from .host import HostTensor
 from .model import Model
@@ -71,6 +72,10 @@ class GpuRunner:
             feeds, _ = self.feeds({**inputs, **{name: forms[-form] for name, forms in samples.items()}})
             loaded = yield from engine.loading(feeds, at_once if block else in_turns)
             yield from engine.warming(loaded)
+        # Conversions and transfers would else compile at their first use.
+        lanes = {lane_type(spec.dtype) for spec in (*self.model.inputs.values(), *self.model.outputs.values())}
+        for program in [plain_program(self.gpu), *(one for lane in lanes for one in copy_programs(self.gpu, lane))]:
+            yield from program.compiling()
 
     def feeds(self, inputs: Inputs) -> tuple[dict[str, Feed], int]:
         """For all inputs, state too; and how many rows are not padding."""

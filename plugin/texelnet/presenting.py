@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -36,9 +36,8 @@ def _picture(
     storage: Storage, layout: str, batch: int, first: int, scale: Numbers, bias: Numbers
 ) -> tuple[Picture, int]:
     size, corner, swizzle, scattered, count = _locate(storage.tiling, layout, batch, first)
-    nothing: Any = None
     return coloured(
-        Picture(nothing, storage.lane, size, corner, swizzle=swizzle, scattered=scattered), count, scale, bias
+        Picture(None, storage.lane, size, corner, swizzle=swizzle, scattered=scattered), count, scale, bias
     ), count
 
 

@@ -10,10 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from .calls import is_random
-from .compiler.graph import Constant, placeholder
 from .compiler.tiling import Array
 from .errors import DeviceError, ModelError
-from .frontend.lowering import MOST_DECIDING
+from .frontend.lowering import stand_ins
 from .frontend.network import UNKNOWN, Network, Node, Spec
 from .model import Model
 from .recent import Recent
@@ -67,7 +66,7 @@ class Sessions:
 
         def make() -> Session:
             if (session := model.compiled.get(key)) is None:
-                network = model.written(_stand_ins(arrays) if resized else None)
+                network = model.written(stand_ins(arrays) if resized else None)
                 session = model.compiled[key] = Session(self._runtime, self._adapted(network, model))
             return session
 
@@ -93,13 +92,3 @@ class Sessions:
             model.inputs | {name: Spec(array.shape, array.dtype) for name, array in live.items()},
             dict.fromkeys(network.outputs, UNKNOWN),
         )
-
-
-def _stand_ins(arrays: Mapping[str, Array]) -> dict[str, Any]:
-    """Small inputs may decide shapes."""
-    return {
-        name: Constant(array)
-        if array.size <= MOST_DECIDING and array.ndim <= 1
-        else placeholder(array.shape, array.dtype)
-        for name, array in arrays.items()
-    }

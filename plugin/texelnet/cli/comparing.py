@@ -12,11 +12,11 @@ import numpy as np
 from ..calls import is_random
 from ..compiler.tiling import Array
 from ..errors import DeviceError
+from ..frontend.lowering import stand_ins
 from ..frontend.network import UNKNOWN, Network, Node, Spec
 from ..model import Model
 from ..sessions import Session
 from ..worker import Worker
-from .shapes import stand_ins
 
 _AT_ONCE = 32  # values, each of which needs a texture of its own
 

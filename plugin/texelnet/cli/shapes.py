@@ -6,24 +6,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..compiler.graph import Constant, Value, placeholder
+from ..compiler.graph import Value
 from ..compiler.tiling import Array, Shape, ceil_div
-from ..conversions import input_layout
 from ..errors import ModelError
 from ..fitting import Fitter, Size
-from ..frontend.lowering import MOST_DECIDING
+from ..frontend.lowering import stand_ins
 from ..model import Model
 
 USUAL_SIDE = 256
 _STRIDES = (1, 2, 4, 8, 14, 16, 32, 64, 128)  # 14 is the side of many a transformer's patches
-
-
-def stand_ins(arrays: Mapping[str, Array]) -> dict[str, Value]:
-    """To lower a model with. Small inputs may decide shapes."""
-    return {
-        name: Constant(array) if array.size <= MOST_DECIDING else placeholder(array.shape, array.dtype)
-        for name, array in arrays.items()
-    }
 
 
 def takes(model: Model, arrays: Mapping[str, Array]) -> bool:
@@ -61,10 +52,8 @@ class PictureInput:
         """Whether the first output has up to four channels, and about the input's proportions."""
         width, height = size = self.padded_size(self.exported_size(size or (USUAL_SIDE, USUAL_SIDE)))
         output = self._model.lower(stand_ins(self._blank(size))).values.get(self.fitter.output)
-        if not isinstance(output, Value) or output.rank != len(self.layout):
-            return False
-        made = dict(zip(input_layout(output.shape), output.shape, strict=False))
-        return made["C"] <= 4 and min(made["W"], made["H"]) > 1 and 0.5 < made["W"] * height / made["H"] / width < 2
+        made = self.fitter.picture_size(output.shape, size) if isinstance(output, Value) else None
+        return made is not None and min(made) > 1 and 0.5 < made[0] * height / made[1] / width < 2
 
     def _blank(self, size: Size) -> dict[str, Array]:
         blank = np.broadcast_to(np.zeros((), self._model.inputs[self.name].dtype), self.shape(size))

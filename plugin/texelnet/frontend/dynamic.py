@@ -1,6 +1,6 @@
 """Runs a network at other sizes than it was exported at.
 
-An exporter often writes the sizes it saw into Reshape, Resize and Slice nodes. Comparing each such
+An exporter often writes the sizes it saw into its nodes. Comparing each such
 node with the run at the exported size shows whether its numbers provably follow the input.
 """
 
@@ -17,6 +17,8 @@ from .network import Network, Node, Spec
 from .operators.shapes import resolve_shape
 from .registry import Item, axes_in, integers
 
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
+_SIZED = ("Reshape", "Resize", "Slice", "ConvTranspose", *_POOLS)
 _BAKED = "the size that the model was exported at is written into this node"
 
 
@@ -42,7 +44,7 @@ class Resizer:
         lower(network, exported, lambda node, arguments, build: self._seen.update({node: arguments}) or build())
 
     def __call__(self, node: Node, arguments: Arguments, build: Callable[[], Sequence[Item]]) -> Sequence[Item]:
-        if node in self._seen and node.kind in ("Reshape", "Resize", "Slice"):
+        if node in self._seen and node.kind in _SIZED:
             before = list(arguments)
             self._adjust(node, self._seen[node], arguments)
             for position, (old, new) in enumerate(zip(before, arguments, strict=True)):
@@ -74,6 +76,10 @@ class Resizer:
             arguments[3] = Constant([_followed(old[axis], new[axis], then, now) for axis, then, now in pairs])
         elif node.kind == "Slice":
             _check_slice(node, old, new, seen, arguments)
+        elif node.kind != "Resize" and old[2:] != new[2:]:
+            whole_image = node.kind in _POOLS and tuple(node.attributes["kernel_shape"]) == old[2:]
+            if "output_shape" in node.attributes or (whole_image and not any(node.attributes.get("pads", ()))):
+                raise ValueError(_BAKED)
 
 
 def _followed(old: int, new: int, then: int, now: int) -> int:

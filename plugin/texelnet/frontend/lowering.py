@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..compiler.graph import Constant, Input, Uniform, Value, ancestry
+from ..compiler.graph import Constant, Input, Uniform, Value, ancestry, placeholder
+from ..compiler.tiling import Array
 from ..errors import InputError, ModelError
 from ..turns import breathe
 from . import operators  # noqa: F401  (importing it fills the registry)
@@ -74,6 +75,14 @@ def lower(network: Network, inputs: Mapping[str, Item], hook: Hook | None = None
             tail.append(node)
     wanted = itertools.chain(network.outputs, *(node.reads for node in tail))
     return Lowered({name: walk.values[name] for name in wanted if name in walk.values}, tail)
+
+
+def stand_ins(arrays: Mapping[str, Array]) -> dict[str, Value]:
+    """To lower a network with, for these inputs. Small ones may decide shapes."""
+    return {
+        name: Constant(array) if array.size <= MOST_DECIDING else placeholder(array.shape, array.dtype)
+        for name, array in arrays.items()
+    }
 
 
 class Walk:

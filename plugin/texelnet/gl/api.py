@@ -61,7 +61,7 @@ SYNC_GPU_COMMANDS_COMPLETE, TIMEOUT_EXPIRED = 0x9117, 0x911B
 TEXTURE0, TEXTURE_2D, TEXTURE_3D, TEXTURE_BUFFER, TEXTURE_2D_MULTISAMPLE = 0x84C0, 0x0DE1, 0x806F, 0x8C2A, 0x9100
 TEXTURE_BINDINGS = {TEXTURE_2D: 0x8069, TEXTURE_3D: 0x806A, TEXTURE_BUFFER: 0x8C2C, TEXTURE_2D_MULTISAMPLE: 0x9104}
 TEXTURE_CUBE_MAP_SEAMLESS = 0x884F
-TEXTURE_INTERNAL_FORMAT, TEXTURE_WIDTH, TEXTURE_HEIGHT, TEXTURE_TARGET = 0x1003, 0x1000, 0x1001, 0x1006
+TEXTURE_INTERNAL_FORMAT, TEXTURE_WIDTH, TEXTURE_HEIGHT, TEXTURE_SAMPLES = 0x1003, 0x1000, 0x1001, 0x9106
 TEXTURE_MAG_FILTER, TEXTURE_MIN_FILTER, TEXTURE_MAX_LOD = 0x2800, 0x2801, 0x813B
 WRITE_ONLY = 0x88B9
 
@@ -98,6 +98,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "GenQueries": (None, c_int, c_void_p),
     "GenSamplers": (None, c_int, c_void_p),
     "GenTextures": (None, c_int, c_void_p),
+    "GetError": (c_uint,),
     "GetInternalformativ": (None, c_uint, c_uint, c_uint, c_int, c_void_p),
     "GetProgramInfoLog": (None, c_uint, c_int, c_void_p, c_void_p),
     "GetProgramiv": (None, c_uint, c_uint, c_void_p),
@@ -108,6 +109,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "GetString": (c_char_p, c_uint),
     "GetTexLevelParameteriv": (None, c_uint, c_int, c_uint, c_void_p),
     "GetTexParameteriv": (None, c_uint, c_uint, c_void_p),
+    "GetTextureLevelParameteriv": (None, c_uint, c_int, c_uint, c_void_p),
     "GetTextureParameteriv": (None, c_uint, c_uint, c_void_p),
     "GetUniformLocation": (c_int, c_uint, c_char_p),
     "IsEnabled": (c_ubyte, c_uint),

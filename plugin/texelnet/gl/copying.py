@@ -55,8 +55,7 @@ def copy(
     if 0 in target.shape:
         return
     line = source if isinstance(source, Packed) else target if isinstance(target, Packed) else None
-    options = {"PREFIX": prefix(target.lane), "FROM_BUFFER": line is source, "TO_BUFFER": line is target}
-    program = Program.kept(device, "copy", (("THREADS", _THREADS), *options.items()))
+    program = _program(device, prefix(target.lane), line is source, line is target)
     location = program.location(b"integers")
     device.guard.compute(device.sampler, 2 if cleared else 1)
     device.gl.UseProgram(program.name)
@@ -85,6 +84,16 @@ def copy(
             device.gl.Uniform1iv(location, len(numbers), api.integers(numbers))
             program.run(ceil_div(end - first, _THREADS))
         device.ctx.memory_barrier(moderngl.ALL_BARRIER_BITS if line is target else AFTER_WRITING)
+
+
+def copy_programs(device: Device, lane: DType) -> list[Program]:
+    """Start compiling all that copy such lanes."""
+    return [_program(device, prefix(lane), *ends) for ends in ((False, False), (True, False), (False, True))]
+
+
+def _program(device: Device, kind: str, from_buffer: bool, to_buffer: bool) -> Program:
+    options = ("THREADS", _THREADS), ("PREFIX", kind), ("FROM_BUFFER", from_buffer), ("TO_BUFFER", to_buffer)
+    return Program.kept(device, "copy", options)
 
 
 def span(line: Packed) -> int:

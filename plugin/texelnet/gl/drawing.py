@@ -17,7 +17,7 @@ from .device import Device
 from .formats import Format, sized_format
 from .programs import Options, Program
 from .replay import AFTER_WRITING
-from .surfaces import Rectangle, Sampled
+from .surfaces import Rectangle
 
 Volume = moderngl.Texture3D
 Numbers = tuple[float, ...]
@@ -41,7 +41,7 @@ class Light(IntEnum):
 class Picture(NamedTuple):
     """Its colours are `swizzle(texel) * scale + bias`."""
 
-    texture: Sampled
+    texture: Any
     lane: DType
     size: Size
     corner: Size = (0, 0)
@@ -56,7 +56,7 @@ class Picture(NamedTuple):
 
 
 class Canvas(NamedTuple):
-    texture: Sampled
+    texture: Any
     format: Format
     area: Rectangle
     """What is drawn, in texels."""
@@ -130,10 +130,17 @@ def draw(
     gl.MemoryBarrier(AFTER_WRITING)
 
 
+def plain_program(device: Device) -> Program:
+    """Start compiling the one for floats without a LUT."""
+    area = (0, 0, 1, 1)
+    options = _settings(Picture(None, FLOATS.lane, (1, 1))[1:], Canvas(None, FLOATS, area, area)[1:], None, _PLAIN)[0]
+    return Program.kept(device, "draw", options)
+
+
 @lru_cache(maxsize=64)
 def _settings(source: Any, target: Any, framing: Framing | None, finish: Finish) -> tuple[Options, bytes, bytes, Size]:
     """All that does not depend on which textures they are, and so seldom changes from frame to frame."""
-    picture, canvas = Picture._make((None, *source)), Canvas._make((None, *target))
+    picture, canvas = Picture(None, *source), Canvas(None, *target)
     lane, (x, y, width, height) = canvas.format.lane, canvas.visible
     window, inner, fill = framing or Framing((0, 0, *picture.size), (0, 0, *canvas.area[2:]))
     curves, table = finish.curves or _NO_LOOKUP, finish.table or _NO_LOOKUP

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ..errors import DeviceError
 from ..kernels.source import render
+from ..turns import Steps
 from . import api
 from .device import Device
 
@@ -26,6 +27,7 @@ class Program:
         gl.CompileShader(shader)
         gl.AttachShader(name, shader)
         gl.LinkProgram(name)
+        self._is_checked = False
         self._locations: dict[bytes, int] = {}
 
     @staticmethod
@@ -39,15 +41,20 @@ class Program:
             program = device.kernels[file, options] = Program(device, render(f"{file}.comp", **dict(options)), file)
         return program
 
-    @property
-    def is_compiling(self) -> bool:
+    def compiling(self) -> Steps[None]:
+        """NVIDIA's driver does half of the work apart, and the rest in the last step."""
         gl = self._device.gl
-        return self._device.compiles_apart and not gl.ask(gl.GetProgramiv, self.name, api.COMPLETION_STATUS)
+        while not self._is_checked:
+            if self._device.compiles_apart and not gl.ask(gl.GetProgramiv, self.name, api.COMPLETION_STATUS):
+                yield True
+            else:
+                self._check()
+                yield None
 
     def location(self, uniform: bytes) -> int:
         """Waits for the compiler."""
         if uniform not in self._locations:
-            if not self._locations:
+            if not self._is_checked:
                 self._check()
             self._locations[uniform] = self._device.gl.GetUniformLocation(self.name, uniform)
         return self._locations[uniform]
@@ -61,6 +68,7 @@ class Program:
             log = (logs[0].value or logs[1].value).decode(errors="replace")
             raise DeviceError(f"{self._device.name} rejected a shader: {log}")
         gl.ObjectLabel(api.PROGRAM, self.name, -1, f"texelnet {self._label}".encode())
+        self._is_checked = True
 
     def run(self, across: int, down: int = 1) -> None:
         with debug_group(self._device, self._label):

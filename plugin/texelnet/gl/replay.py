@@ -61,8 +61,7 @@ class Replay:
             programs.append(Program.shared(device, dispatch.source, dispatch.name.split()[0]))
             yield None
         for barrier, dispatch, program in zip(self.plan.barriers, self.plan.dispatches, programs, strict=True):
-            while program.is_compiling:
-                yield True
+            yield from program.compiling()
             self.commands.append(self._command(dispatch, program, barrier))
             self._script += self._calls(Piece(len(self.commands) - 1, 0, dispatch.groups))
             if queued < _FLOPS_TO_FLUSH <= (queued := queued + dispatch.flops):

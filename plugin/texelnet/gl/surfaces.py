@@ -49,13 +49,17 @@ class Named:
 
     @staticmethod
     def of(device: Device, name: int) -> Named:
-        gl, target = device.gl, api.TEXTURE_2D
-        known = 0 < name < 2**32 and gl.IsTexture(name)
-        if known and "GL_ARB_direct_state_access" in device.extensions:  # nothing else tells a texture's kind
-            target = gl.ask(gl.GetTextureParameteriv, name, api.TEXTURE_TARGET)
-        if not known or target not in (api.TEXTURE_2D, api.TEXTURE_2D_MULTISAMPLE):
-            raise InputError(f"expected the GL name of a 2D texture of this context, with storage, got {name}")
-        return Named(gl, name, samples=target == api.TEXTURE_2D_MULTISAMPLE)
+        gl = device.gl
+        if 0 < name < 2**32 and gl.IsTexture(name):
+            asked = "GL_ARB_direct_state_access" in device.extensions
+            samples = asked and gl.ask(gl.GetTextureLevelParameteriv, name, 0, api.TEXTURE_SAMPLES)
+            # Only binding it tells a texture's kind everywhere: Mesa refuses to say in a compatibility profile.
+            for target in (api.TEXTURE_2D, api.TEXTURE_2D_MULTISAMPLE)[bool(samples) :]:
+                device.bind(name, target)
+                if gl.get(api.TEXTURE_BINDINGS[target]) == name:
+                    return Named(gl, name, samples=target == api.TEXTURE_2D_MULTISAMPLE)
+                gl.GetError()
+        raise InputError(f"expected the GL name of a 2D texture of this context, with storage, got {name}")
 
     def use(self, unit: int) -> None:
         self.gl.ActiveTexture(api.TEXTURE0 + unit)
