@@ -1,73 +1,72 @@
-"""A 3D scene, stylized live by an ONNX model. Space shows the scene as it is, and Escape quits."""
+"""A 3D scene, a picture, a video or a camera, stylized live by an ONNX model."""
 
 from __future__ import annotations
 
 import argparse
-import sys
-from typing import Any
-
-import glfw
-import moderngl
+from functools import cache
 
 import texelnet as tn
-from scene import Scene
+from footage import Source, add_source_option
+from stage import Stage, parser_for, positive, run
+from styling import TRIAL_PIXELS, Controls, Resolution
 from texelnet.cli import add_model_options, load_model
 
 
-def open_window(width: int, height: int) -> Any:
-    glfw.ERROR_REPORTING = "raise"
-    try:
-        glfw.init()
-        glfw.window_hint(glfw.CONTEXT_VERSION_MAJOR, 4)
-        glfw.window_hint(glfw.CONTEXT_VERSION_MINOR, 3)
-        glfw.window_hint(glfw.OPENGL_PROFILE, glfw.OPENGL_CORE_PROFILE)
-        window = glfw.create_window(width, height, "texelnet", None, None)
-    except glfw.GLFWError as error:
-        raise tn.DeviceError(f"expected a window with OpenGL 4.3 or newer, got: {error}") from None
-    glfw.make_context_current(window)
-    glfw.swap_interval(1)
-    return window
+def show(stage: Stage, arguments: argparse.Namespace) -> None:
+    if not arguments.model and (arguments.input or arguments.input_range or arguments.output_range):
+        raise tn.InputError("expected a --model for --input, --input-range and --output-range to describe")
+    model, other_inputs = load_model(arguments) if arguments.model else (tn.load_styles(), {})
+    source = Source(stage.ctx, arguments.source)
+    resolution = Resolution(source.aspect, arguments.render_scale)
+    precision = arguments.precision or ("fp32" if stage.is_software else "fp16")
+    controls = Controls(model, other_inputs, arguments.style, precision, arguments.budget, arguments.split)
+    stage.help = controls.help
 
+    @cache
+    def effect_in(precision: str) -> tn.ImageEffect:
+        stage.announce(f"Compiling the network in {precision}...")
+        effect = tn.ImageEffect(model, stage.ctx, precision=precision)
+        effect.prepare(resolution.size_in(stage.area), **controls.inputs())
+        return effect
 
-def show(arguments: argparse.Namespace) -> None:
-    model, other_inputs = load_model(arguments)
-    window = open_window(*arguments.size)
-    ctx = moderngl.get_context()
-    scene = Scene(ctx)
-    with tn.ImageEffect(model, ctx, precision=arguments.precision, render_scale=arguments.render_scale) as effect:
-        frames = 0
-        while frames != arguments.frames and not (
-            glfw.window_should_close(window) or glfw.get_key(window, glfw.KEY_ESCAPE)
-        ):
-            start, size = glfw.get_time(), glfw.get_framebuffer_size(window)
-            if 0 in size:  # minimized
-                glfw.wait_events()
-                continue
-            frame = scene.render(size, start if arguments.time is None else arguments.time)
-            ctx.screen.viewport = (0, 0, *size)
-            if glfw.get_key(window, glfw.KEY_SPACE):
-                tn.from_texture(frame).to_texture(ctx.screen)
-            else:
-                effect(frame, ctx.screen, **other_inputs)
-            glfw.swap_buffers(window)
-            glfw.poll_events()
-            glfw.set_window_title(window, f"texelnet: {size[0]}×{size[1]}, {(glfw.get_time() - start) * 1e3:.1f} ms")
-            frames += 1
-    glfw.terminate()
+    if stage.is_software and not stage.is_still and not arguments.render_scale:
+        resolution.most_pixels = TRIAL_PIXELS
+        resolution.suit(stage, effect_in(precision))
+    effect_in(precision).prepare(resolution.size_in(stage.area))
+
+    for frame in stage.frames():
+        for key in frame.keys:
+            controls.press(key)
+        effect, area = effect_in(controls.precision), resolution.area_in(frame.area)
+        picture = source.render(resolution.size_in(frame.area), frame.time)
+
+        effect.budget_ms = controls.budget
+        with stage.inference():
+            effect(picture, stage.screen, area, **controls.inputs())
+
+        if controls.before:
+            stage.overlay.picture(picture, area, share=controls.before)
+        if 0 < controls.before < 1:
+            stage.overlay.fill((area[0] + round(area[2] * controls.before) - 1, area[1], 2, area[3]))
+        size = f"{picture.width}x{picture.height}" if effect.ready else "preparing"
+        stage.status = f"{controls.describe(effect)}, {size}"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", required=True, help="an image-to-image ONNX file")
+    parser = parser_for(__doc__)
+    add_source_option(parser)
+    parser.add_argument("--model", help="an image-to-image ONNX file (default: the bundled styles)")
     add_model_options(parser)
-    parser.add_argument("--size", type=int, nargs=2, default=(960, 540), metavar=("WIDTH", "HEIGHT"))
-    parser.add_argument("--render-scale", type=float, default=1.0, help="run the model at this share of the size")
-    parser.add_argument("--time", type=float, help="hold the animation at this second")
-    parser.add_argument("--frames", type=int, help="quit after this many frames")
-    try:
-        show(parser.parse_args())
-    except tn.Error as error:
-        sys.exit(f"style_transfer: {error}")
+    parser.set_defaults(precision=None)
+    parser.add_argument("--style", help="the style to start with, by name")
+    parser.add_argument("--split", action="store_true", help="start with the source on the left half")
+    parser.add_argument("--budget", type=positive(float), metavar="MS", help="inference time to spend in a frame")
+    parser.add_argument(
+        "--render-scale",
+        type=positive(float),
+        help="run the model at this share of the size (default: 1, or what a software renderer keeps up with)",
+    )
+    run(show, parser)
 
 
 if __name__ == "__main__":
