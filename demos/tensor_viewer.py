@@ -85,8 +85,8 @@ def show(stage: Stage, arguments: argparse.Namespace) -> None:
 
         stage.label("input texture", input_room)
         stage.label(f"channel {channel}", channel_room)
-        stage.label("all channels", sheet_room)
-        stage.label(f"the tensor's {texture.width}x{texture.height} texture: four channels to a texel", texture_room)
+        stage.label("all channels", sheet.area)
+        stage.label(f"the tensor's {texture.width}x{texture.height} texture: four channels to a texel", tiles)
         stage.status = (
             f"layer {number + 1} of {len(layers)}: {layers[number]} ({operators[layers[number]]}), "
             f"{'x'.join(map(str, tensor.shape))}, channel {channel}, {lut}"
