@@ -19,7 +19,7 @@ STILL_TIME = 5.0
 def show(stage: Stage, arguments: argparse.Namespace) -> None:
     count, is_random = arguments.agents, arguments.random is not None
     swarm = Swarm(stage.ctx, count)
-    trained = tn.Worker(tn.load(policy.TRAINED), stage.ctx)
+    trained = tn.Worker(tn.load(arguments.policy), stage.ctx)
     untrained = tn.Worker(policy.model_of(policy.random_weights(arguments.random or 0)), stage.ctx)
     scorer = tn.Worker(tn.trace(lambda in_place: tn.ops.reduce_mean(in_place), in_place=(count,)), stage.ctx)
 
@@ -69,6 +69,7 @@ class Score:
 
 def main() -> None:
     parser = parser_for(__doc__)
+    parser.add_argument("--policy", default=policy.TRAINED, help="an ONNX file from train_policy.py")
     parser.add_argument("--agents", type=positive(int), default=10_000)
     parser.add_argument(
         "--random",

@@ -16,7 +16,7 @@ from PIL import Image
 import texelnet as tn
 from demos.scene import Scene
 from demos.stage.timers import GpuTimer, SoftwareTimer
-from demos.swarm import figures, policy
+from demos.swarm import figures
 from support import ROOT, Graph, nchw, oracle, pixels, psnr, python, screenshot, tiny_style
 
 DEMOS = ROOT / "demos"
@@ -225,14 +225,21 @@ def test_timer_queries_are_read_late_and_agree_with_the_clock(ctx):
     assert clock.median() / 2 < queries.median() <= clock.median()
 
 
-def score_of(printed):
-    return float(re.search(r"([\d.]+)% over", printed)[1])
+def score(folder, *options):
+    """In the demo's own simulation, over all three formations."""
+    printed, _ = headless(folder, "agents", "--agents", 500, "--size", 64, 40, "--time", 30, "--frames", 20, *options)
+    return float(re.search(r"([\d.]+)% over 30.0 s", printed)[1])
 
 
-def test_trained_weights_clearly_beat_random_ones_in_the_gpu_simulation(tmp_path):
-    options = "--agents", 500, "--size", 64, 40, "--time", 30, "--frames", 20
-    trained, random = (score_of(headless(tmp_path, "agents", *options, *more)[0]) for more in ([], ["--random"]))
-    assert trained > 75 and random < 2
+def test_trained_weights_clearly_beat_random_ones(tmp_path):
+    assert score(tmp_path) > 75 and score(tmp_path, "--random") < 2
+
+
+@pytest.mark.slow
+def test_the_trainer_gives_as_good_a_policy_as_the_shipped_one(tmp_path):
+    """The bytes are the same only where the BLAS rounds the same."""
+    assert python(DEMOS / "train_policy.py", "-o", tmp_path / "policy.onnx").returncode == 0
+    assert score(tmp_path, "--policy", "policy.onnx") > score(tmp_path) - 3
 
 
 def test_10_000_agents_spell_the_word_in_a_window_until_their_weights_are_random(display, tmp_path):
@@ -248,12 +255,6 @@ def test_10_000_agents_spell_the_word_in_a_window_until_their_weights_are_random
         window.press("r")
         window.wait_until(lambda shown: likeness(shown) < 0.4)
         assert "10,000 agents, random weights" in window.quit()
-
-
-@pytest.mark.slow
-def test_the_trainer_reproduces_the_shipped_policy(tmp_path):
-    assert python(DEMOS / "train_policy.py", "-o", tmp_path / "policy.onnx").returncode == 0
-    assert (tmp_path / "policy.onnx").read_bytes() == policy.TRAINED.read_bytes()
 
 
 def test_the_viewer_shows_the_chosen_layer_channel_and_lut_and_the_tiled_texture(display, tmp_path):
