@@ -6,6 +6,7 @@ python -m benchmarks.loop
 from __future__ import annotations
 
 import argparse
+import gc
 import time
 import timeit
 from collections.abc import Callable, Iterator, Sequence
@@ -109,16 +110,20 @@ def conversions(ctx: moderngl.Context, size: Size) -> None:
 
 
 def dragging(ctx: moderngl.Context, size: Size) -> None:
-    """The edge rests after each 20 sizes, until the effect has caught up."""
-    for budget in None, 2:
+    """Where the edge rests, it does so until the effect has compiled for that size."""
+    for budget, rests, frozen in (None, 1, False), (2, 1, False), (None, 10, False), (None, 10, True):
         with tn.ImageEffect(model_of("style-small", size), ctx, budget_ms=budget) as effect:
             effect.prepare(size)
+            effect(ctx.texture(size, 4), ctx.simple_framebuffer(size))
+            gc.collect()
+            if frozen:
+                gc.freeze()
             times: list[float] = []
-            totals, waits = [], []
-            for step in range(201):
+            totals, waits, collections = [], [], gc.get_stats()[2]["collections"]
+            for step in range(1, 201):
                 now = max(size[0] - 3 * step, 8), max(size[1] - 2 * step, 8)
                 source, target, start = ctx.texture(now, 4), ctx.simple_framebuffer(now), len(times)
-                while len(times) == start or (step % 20 == 0 and not effect.ready):
+                while len(times) == start or (step % (200 // rests) == 0 and not effect.ready):
                     with cpu_time(times):
                         effect(source, target)
                     ctx.finish()
@@ -126,7 +131,11 @@ def dragging(ctx: moderngl.Context, size: Size) -> None:
                 totals.append(effect.worker.memory.total_bytes / 1e6)
                 for thing in source, target.color_attachments[0], target.depth_attachment, target:
                     thing.release()
-        print(f"CPU, a window through 200 sizes, budget {budget}: {spread(times)}")
+            gc.unfreeze()
+        print(f"CPU, a window through 200 sizes, {budget=}, {rests=}, {frozen=}: {spread(times)}")
+        print(
+            f"  {sum(time > 16 for time in times)} over 16 ms, in {gc.get_stats()[2]['collections'] - collections} full collections"
+        )
         print(f"  at most {max(waits)} frames to catch up; {totals[0]:.0f} MB at first, and at most {max(totals):.0f}")
 
 

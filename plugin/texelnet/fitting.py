@@ -55,6 +55,7 @@ class Fitter:
             return Fit(size, size)
         exported = dict(zip(self.layout, self.model.exported_shape(self.input) or (), strict=False))
         if isinstance(width := exported.get("W"), int) and isinstance(height := exported.get("H"), int):
+            self._magnification((width, height), others)  # which raises if the output is no picture
             return Fit((width, height), (width, height))
         return Fit(size, size)  # so that running it raises the model's own error
 

@@ -67,7 +67,6 @@ WRITE_ONLY = 0x88B9
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "AttachShader": (None, c_uint, c_uint),
-    "BindBufferRange": (None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
     "BindFramebuffer": (None, c_uint, c_uint),
     "BindRenderbuffer": (None, c_uint, c_uint),
     "BlendFuncSeparatei": (None, *[c_uint] * 5),
@@ -135,11 +134,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "TexSubImage2D": (None, c_uint, *[c_int] * 5, c_uint, c_uint, c_void_p),
     "UnmapBuffer": (c_ubyte, c_uint),
 }
-# These give nothing, and take only integers and arrays. Left unchecked, a call takes half the time.
+# These give nothing, and take only C ints and ctypes objects. Left unchecked, a call takes half the time.
 _FREQUENT = {
-    *("ActiveTexture", "BindBuffer", "BindBufferBase", "BindImageTexture", "BindImageTextures", "BindSampler"),
-    *("BindTexture", "BindTextures", "DispatchCompute", "GetInteger64i_v", "GetIntegerv", "MemoryBarrier"),
-    *("Uniform1iv", "Uniform4fv", "Uniform4iv", "UseProgram"),
+    *("ActiveTexture", "BindBuffer", "BindBufferBase", "BindBufferRange", "BindImageTexture", "BindImageTextures"),
+    *("BindSampler", "BindTexture", "BindTextures", "DispatchCompute", "GetInteger64i_v", "GetIntegerv"),
+    *("MemoryBarrier", "Uniform1iv", "Uniform4fv", "Uniform4iv", "UseProgram"),
 }
 _WAITING = {"Finish", "GetProgramiv", "LinkProgram"}
 

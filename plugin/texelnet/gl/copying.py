@@ -83,7 +83,7 @@ def copy(
             numbers = [*known, offset, chunk, later, alike and not cleared, first, end]
             device.gl.Uniform1iv(location, len(numbers), api.integers(numbers))
             program.run(ceil_div(end - first, _THREADS))
-        device.ctx.memory_barrier(moderngl.ALL_BARRIER_BITS if line is target else AFTER_WRITING)
+        device.gl.MemoryBarrier(moderngl.ALL_BARRIER_BITS if line is target else AFTER_WRITING)
 
 
 def copy_programs(device: Device, lane: DType) -> list[Program]:
@@ -125,7 +125,7 @@ def _chunks(device: Device, line: Packed, writing: bool) -> Iterator[tuple[int, 
     gl, size, end = device.gl, line.lane.itemsize, span(line)
     kind, most = sized_format(f"{line.lane.kind}{size}", 1), device.max_buffer_texels // _ALIGNMENT * _ALIGNMENT
     if not writing:  # the host may have written it from a shader, and cannot know how we read it
-        device.ctx.memory_barrier(moderngl.TEXTURE_FETCH_BARRIER_BIT)
+        device.gl.MemoryBarrier(moderngl.TEXTURE_FETCH_BARRIER_BIT)
     for start in range(line.offset // _ALIGNMENT * _ALIGNMENT, end, most):
         device.bind(device.buffer_texture, api.TEXTURE_BUFFER)
         gl.TexBufferRange(api.TEXTURE_BUFFER, kind, line.buffer.glo, start * size, min(end - start, most) * size)

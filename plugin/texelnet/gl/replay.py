@@ -145,8 +145,9 @@ class Replay:
         for number, uniform in enumerate(dispatch.uniforms):
             self._floats[uniform.key][:] = uniform.preset or (0,) * 4
             setup.append((gl.Uniform4fv, program.location(b"parameter%d" % number), 1, self._floats[uniform.key]))
-        if weights:
-            setup.append((gl.BindBufferBase, api.SHADER_STORAGE_BUFFER, 0, weights.object.glo))
+        if weights:  # as a range: NVIDIA's glBindBufferBase takes ten times as long
+            extent = ctypes.c_ssize_t(0), ctypes.c_ssize_t(weights.object.size)
+            setup.append((gl.BindBufferRange, api.SHADER_STORAGE_BUFFER, 0, weights.object.glo, *extent))
         return _Command(program, weights, setup)
 
     def _calls(self, piece: Piece) -> Script:

@@ -56,8 +56,9 @@ class _Compute:
             script.append((gl.BindImageTexture, unit, *binding))
         if self._storage:
             name, start, size = self._indexed[len(images) :]
+            extent = ctypes.c_ssize_t(start), ctypes.c_ssize_t(size)
             base = api.SHADER_STORAGE_BUFFER, 0, name
-            script.append((gl.BindBufferRange, *base, start, size) if name and size else (gl.BindBufferBase, *base))
+            script.append((gl.BindBufferRange, *base, *extent) if name and size else (gl.BindBufferBase, *base))
             script.append((gl.BindBuffer, api.SHADER_STORAGE_BUFFER, buffer))
         if not any(images):  # else the key does not tell all
             self._known = {**(self._known if len(self._known) < 16 else {}), key: script}
