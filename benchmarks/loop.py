@@ -84,8 +84,9 @@ def overhead(ctx: moderngl.Context, size: Size) -> None:
     for name, work in ("execute and both conversions", frame), ("ImageEffect", lambda: effect(source, target)):
         times: list[float] = []
         for _ in range(550):
-            with cpu_time(times):
-                work()
+            start = time.perf_counter()
+            work()
+            times.append((time.perf_counter() - start) * 1e3)
             ctx.finish()
         print(f"CPU, style-small, {name}: {spread(times[50:])}")
 

@@ -20,6 +20,7 @@ from .timers import GpuTimer, SoftwareTimer, Times
 _SOFTWARE = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 _HEADLESS_RATE = 30  # frames in a second of the animation
 _MARGIN = 8
+_READING_PERIOD = 0.25  # seconds; lettering new times takes longer than a GPU's frame
 
 
 class Frame(NamedTuple):
@@ -48,6 +49,7 @@ class Stage:
         self.status = self.help = ""
         """The demo's own text, for the top and the bottom of the frame."""
         self._frame_times = Times()
+        self._times, self._next_reading = "", 0.0
 
     @property
     def area(self) -> Area:
@@ -97,8 +99,12 @@ class Stage:
 
     def _draw_text(self, area: Area) -> None:
         if self._shows_text:
-            times = f"frame {self._frame_times.median(15):.1f} ms, inference {self.inference.median(15):.2f} ms"
-            self.overlay.text(f"{self.status}\n{times}", _MARGIN, area[3] - _MARGIN, hanging=True)
+            if self.is_still or time.perf_counter() > self._next_reading:
+                self._times = (
+                    f"frame {self._frame_times.median(15):.1f} ms, inference {self.inference.median(15):.2f} ms"
+                )
+                self._next_reading = time.perf_counter() + _READING_PERIOD
+            self.overlay.text(f"{self.status}\n{self._times}", _MARGIN, area[3] - _MARGIN, hanging=True)
             self.overlay.text(f"{self.help}   S screenshot   H text   Esc quit", _MARGIN, _MARGIN)
 
     def _save(self, path: Path) -> None:

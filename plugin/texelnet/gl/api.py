@@ -103,13 +103,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "GetProgramiv": (None, c_uint, c_uint, c_void_p),
     "GetQueryObjecti64v": (None, c_uint, c_uint, c_void_p),
     "GetRenderbufferParameteriv": (None, c_uint, c_uint, c_void_p),
-    "GetSamplerParameteriv": (None, c_uint, c_uint, c_void_p),
     "GetShaderInfoLog": (None, c_uint, c_int, c_void_p, c_void_p),
     "GetString": (c_char_p, c_uint),
     "GetTexLevelParameteriv": (None, c_uint, c_int, c_uint, c_void_p),
     "GetTexParameteriv": (None, c_uint, c_uint, c_void_p),
     "GetTextureLevelParameteriv": (None, c_uint, c_int, c_uint, c_void_p),
-    "GetTextureParameteriv": (None, c_uint, c_uint, c_void_p),
     "GetUniformLocation": (c_int, c_uint, c_char_p),
     "IsEnabled": (c_ubyte, c_uint),
     "IsEnabledi": (c_ubyte, c_uint, c_uint),
@@ -137,8 +135,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
 # These give nothing, and take only C ints and ctypes objects. Left unchecked, a call takes half the time.
 _FREQUENT = {
     *("ActiveTexture", "BindBuffer", "BindBufferBase", "BindBufferRange", "BindImageTexture", "BindImageTextures"),
-    *("BindSampler", "BindTexture", "BindTextures", "DispatchCompute", "GetInteger64i_v", "GetIntegerv"),
-    *("MemoryBarrier", "Uniform1iv", "Uniform4fv", "Uniform4iv", "UseProgram"),
+    *("BindSampler", "BindSamplers", "BindTexture", "BindTextures", "DispatchCompute", "GetInteger64i_v"),
+    *("GetSamplerParameteriv", "GetTextureParameteriv"),
+    *("GetIntegerv", "MemoryBarrier", "Uniform1iv", "Uniform4fv", "Uniform4iv", "UseProgram"),
 }
 _WAITING = {"Finish", "GetProgramiv", "LinkProgram"}
 
@@ -168,6 +167,7 @@ class Api:
         self._binding = binding
         self.BindTextures: Any
         self.BindImageTextures: Any
+        self.BindSamplers: Any
         self._narrow, self._wide = (c_int * 4)(), (c_int64 * 4)()
 
     def __getattr__(self, name: str) -> Any:
@@ -192,7 +192,11 @@ class Api:
                 internal = self.ask(self.GetTexLevelParameteriv, TEXTURE_2D, 0, TEXTURE_INTERNAL_FORMAT)
                 self.BindImageTexture(first + unit, names[unit], 0, 0, 0, WRITE_ONLY, internal)
 
-        self.BindTextures, self.BindImageTextures = textures, images
+        def samplers(first: int, count: int, names: Sequence[int]) -> None:
+            for unit in range(count):
+                self.BindSampler(first + unit, names[unit])
+
+        self.BindTextures, self.BindImageTextures, self.BindSamplers = textures, images, samplers
 
     def get(self, parameter: int) -> int:
         self.GetIntegerv(parameter, self._narrow)

@@ -58,7 +58,7 @@ def copy(
     program = _program(device, prefix(target.lane), line is source, line is target)
     location = program.location(b"integers")
     device.guard.compute(device.sampler, 2 if cleared else 1)
-    device.gl.UseProgram(program.name)
+    program.use()
     for unit, one in enumerate([source, cleared]):
         if isinstance(one, Tiled):
             one.texture.use(unit)

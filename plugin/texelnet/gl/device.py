@@ -89,7 +89,7 @@ class Device:
 
     def __exit__(self, *_: object) -> None:
         try:
-            if self._depth == 1 and self.arrivals:
+            if self.arrivals and self._depth == 1:
                 self.deliver(wait=False)
         finally:
             self._depth -= 1

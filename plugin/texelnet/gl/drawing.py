@@ -113,13 +113,14 @@ def draw(
         ]
         curves, table = (one and one._replace(texture=type(one.texture)) for one in lookups)
         finish = finish._replace(chroma=finish.chroma is not None, curves=curves, table=table)
-    options, integers, floats, grid = _settings(picture[1:], canvas[1:], framing, finish)
+    options, integers, floats, grid = settings = _settings(picture[1:], canvas[1:], framing, finish)
     program = Program.kept(device, "draw", options)
-    locations = program.location(b"integers"), program.location(b"floats")
     device.guard.compute(device.sampler, len(textures))
-    gl.UseProgram(program.name)
-    gl.Uniform4iv(locations[0], len(integers) // 16, integers)
-    gl.Uniform4fv(locations[1], len(floats) // 16, floats)
+    program.use()
+    if program.settings is not settings:  # a program keeps its uniforms
+        gl.Uniform4iv(program.location(b"integers"), len(integers) // 16, integers)
+        gl.Uniform4fv(program.location(b"floats"), len(floats) // 16, floats)
+        program.settings = settings
     for unit, texture in enumerate(textures):
         if isinstance(texture, Volume):
             device.guard.texture_unit(unit, api.TEXTURE_3D)

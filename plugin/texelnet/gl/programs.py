@@ -28,6 +28,8 @@ class Program:
         gl.AttachShader(name, shader)
         gl.LinkProgram(name)
         self._is_checked = False
+        self.settings: object = None
+        """For its user: what its uniforms were last set from."""
         self._locations: dict[bytes, int] = {}
 
     @staticmethod
@@ -69,6 +71,11 @@ class Program:
             raise DeviceError(f"{self._device.name} rejected a shader: {log}")
         gl.ObjectLabel(api.PROGRAM, self.name, -1, f"texelnet {self._label}".encode())
         self._is_checked = True
+
+    def use(self) -> None:
+        if not self._is_checked:
+            self._check()
+        self._device.gl.UseProgram(self.name)
 
     def run(self, across: int, down: int = 1) -> None:
         with debug_group(self._device, self._label):

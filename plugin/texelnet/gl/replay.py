@@ -43,7 +43,7 @@ class Replay:
 
     def __init__(self, device: Device, plan: Plan, owner: Hashable = None) -> None:
         """Replays of one owner never run at once, so they share scratch textures of equal size."""
-        self.device, self.plan, self.bounder = device, plan, owner
+        self.device, self.plan, self._owner = device, plan, owner
         self.scratch: dict[Hashable, Texture] = {}
         self.is_allocated = False
         self.commands: list[_Command] = []
@@ -57,13 +57,14 @@ class Replay:
 
     def load(self) -> Steps[None]:
         device, programs, queued = self.device, [], 0
+        sized: dict[Program, bytes] = {}
         for dispatch in self.plan.dispatches:
             programs.append(Program.shared(device, dispatch.source, dispatch.name.split()[0]))
             yield None
         for barrier, dispatch, program in zip(self.plan.barriers, self.plan.dispatches, programs, strict=True):
             yield from program.compiling()
             self.commands.append(self._command(dispatch, program, barrier))
-            self._script += self._calls(Piece(len(self.commands) - 1, 0, dispatch.groups))
+            self._script += self._calls(Piece(len(self.commands) - 1, 0, dispatch.groups), sized)
             if queued < _FLOPS_TO_FLUSH <= (queued := queued + dispatch.flops):
                 self._script.append((device.gl.Flush,))  # drivers hold commands back, and the GPU could be working
             yield None
@@ -80,7 +81,7 @@ class Replay:
         self._bind(objects(scratch))
 
     def texture(self, role: Hashable, size: tuple[int, int], lane: Any) -> Texture:
-        return self.device.shared((self.bounder, role, size, lane), lambda: self.device.texture(size, lane))
+        return self.device.shared((self._owner, role, size, lane), lambda: self.device.texture(size, lane))
 
     def release(self) -> None:
         """Let go of the scratch textures, and keep programs and weights."""
@@ -100,7 +101,7 @@ class Replay:
         self._enter(bindings)
         for piece in pieces:
             with debug_group(self.device, self.plan.dispatches[piece.number].name):
-                api.play(self._calls(piece))
+                api.play(self._calls(piece, {}))
             if watch:
                 watch.lap()
         self.device.gl.MemoryBarrier(AFTER_WRITING)
@@ -121,10 +122,12 @@ class Replay:
 
     def _bind(self, bindings: Bindings) -> None:
         for key, bound in bindings.items():
-            if key in self._floats:
+            if places := self._places.get(key):
+                name = bound.glo
+                for names, unit in places:
+                    names[unit] = name
+            elif key in self._floats:
                 self._floats[key][:] = bound
-            for names, unit in self._places.get(key, ()):
-                names[unit] = bound.glo
 
     def _command(self, dispatch: Dispatch, program: Program, barrier: bool) -> _Command:
         gl = self.device.gl
@@ -150,14 +153,15 @@ class Replay:
             setup.append((gl.BindBufferRange, api.SHADER_STORAGE_BUFFER, 0, weights.object.glo, *extent))
         return _Command(program, weights, setup)
 
-    def _calls(self, piece: Piece) -> Script:
+    def _calls(self, piece: Piece, sized: dict[Program, bytes]) -> Script:
+        """`sized` follows the sizes that each program has by then, so that equal layers set them once."""
         gl, command, sizes = self.device.gl, self.commands[piece.number], self.plan.dispatches[piece.number].sizes
         script = list(command.setup)
         for first in range(piece.first, piece.end, GROUPS_PER_AXIS):
-            script += [
-                (gl.Uniform1iv, command.program.location(b"sizes"), len(sizes), api.integers([first, *sizes[1:]])),
-                (gl.DispatchCompute, min(piece.end - first, GROUPS_PER_AXIS), 1, 1),
-            ]
+            if sized.get(command.program) != (numbers := api.integers([first, *sizes[1:]])):
+                sized[command.program] = numbers
+                script.append((gl.Uniform1iv, command.program.location(b"sizes"), len(sizes), numbers))
+            script.append((gl.DispatchCompute, min(piece.end - first, GROUPS_PER_AXIS), 1, 1))
         return script
 
     def _key(self, value: Value) -> Hashable:

@@ -45,11 +45,11 @@ class _Staging:
     @staticmethod
     def idle(device: Device, usage: int, nbytes: int) -> _Staging:
         spares: list[_Staging] = device.spares.setdefault(usage, [])
-        oldest = next((spare for spare in spares if spare.nbytes == roomy(nbytes)), None)
-        if oldest is None or (oldest.fence and not oldest.fence.passed()):
-            return _Staging(device, usage, roomy(nbytes))
-        spares.remove(oldest)
-        return oldest
+        for spare in sorted((one for one in spares if one.nbytes >= nbytes), key=lambda one: one.nbytes):
+            if spare.fence is None or spare.fence.passed():
+                spares.remove(spare)
+                return spare
+        return _Staging(device, usage, roomy(nbytes))
 
     def spare(self) -> None:
         spares = self._device.spares.setdefault(self._usage, [])

@@ -31,8 +31,8 @@ class _Compute:
                 (gl.ActiveTexture, api.TEXTURE0 + unit),
                 (gl.GetIntegerv, api.TEXTURE_BINDINGS[api.TEXTURE_2D], next(narrow)),
                 (gl.GetIntegerv, api.SAMPLER_BINDING, next(narrow)),
-                (gl.BindSampler, unit, sampler),
             ]
+        self._save.append((gl.BindSamplers, 0, units, (ctypes.c_uint * units)(*[sampler] * units)))
         self._save += [(gl.GetInteger64i_v, api.IMAGE_BINDING[0], unit, next(wide)) for unit in self._images]
         self._save += [(gl.GetInteger64i_v, name, 0, next(wide)) for name in _STORAGE_RANGE if storage]
 
@@ -45,12 +45,9 @@ class _Compute:
         gl, (program, active, buffer, *units), images = self._gl, self._numbers, self._indexed[: len(self._images)]
         script = [(_use_program, gl, program) if program else (gl.UseProgram, 0)]
         for unit in self._units:
-            script += [
-                (gl.ActiveTexture, api.TEXTURE0 + unit),
-                (gl.BindTexture, api.TEXTURE_2D, units[2 * unit]),
-                (gl.BindSampler, unit, units[2 * unit + 1]),
-            ]
-        script.append((gl.ActiveTexture, active))
+            script += [(gl.ActiveTexture, api.TEXTURE0 + unit), (gl.BindTexture, api.TEXTURE_2D, units[2 * unit])]
+        samplers = (ctypes.c_uint * len(self._units))(*units[1::2])
+        script += [(gl.BindSamplers, 0, len(samplers), samplers), (gl.ActiveTexture, active)]
         for unit in self._images:  # without a texture, the rest of a binding has no effect
             binding = [gl.get_indexed(name, unit) for name in api.IMAGE_BINDING] if images[unit] else _NO_IMAGE
             script.append((gl.BindImageTexture, unit, *binding))
