@@ -9,6 +9,7 @@ import argparse
 import gc
 import time
 import timeit
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,6 +19,8 @@ import moderngl
 import numpy as np
 
 import texelnet as tn
+from texelnet.gl.context import attach
+from texelnet.gl.staging import Fence
 
 from .suite import CASES, Size
 
@@ -81,14 +84,24 @@ def overhead(ctx: moderngl.Context, size: Size) -> None:
         worker.execute(tn.from_texture(source))
         worker.peek_output().to_texture(target)
 
+    def poll() -> None:
+        """Until the frame before this one is done, as a swap does."""
+        with attach(ctx) as gpu:
+            fences.append(Fence(gpu))
+            gpu.gl.Flush()
+        while not fences[0].passed():
+            pass
+
+    fences: deque[Fence] = deque(maxlen=2)
     for name, work in ("execute and both conversions", frame), ("ImageEffect", lambda: effect(source, target)):
-        times: list[float] = []
-        for _ in range(550):
-            start = time.perf_counter()
-            work()
-            times.append((time.perf_counter() - start) * 1e3)
-            ctx.finish()
-        print(f"CPU, style-small, {name}: {spread(times[50:])}")
+        for pacing, wait in ("a frame in flight", poll), ("after ctx.finish()", ctx.finish):
+            times: list[float] = []
+            for _ in range(550):
+                start = time.perf_counter()
+                work()
+                times.append((time.perf_counter() - start) * 1e3)
+                wait()
+            print(f"CPU, style-small, {name}, {pacing}: {spread(times[50:])}")
 
 
 def conversions(ctx: moderngl.Context, size: Size) -> None:
@@ -134,9 +147,8 @@ def dragging(ctx: moderngl.Context, size: Size) -> None:
                     thing.release()
             gc.unfreeze()
         print(f"CPU, a window through 200 sizes, {budget=}, {rests=}, {frozen=}: {spread(times)}")
-        print(
-            f"  {sum(time > 16 for time in times)} over 16 ms, in {gc.get_stats()[2]['collections'] - collections} full collections"
-        )
+        collections = gc.get_stats()[2]["collections"] - collections
+        print(f"  {sum(time > 16 for time in times)} over 16 ms; Python made {collections} full collections")
         print(f"  at most {max(waits)} frames to catch up; {totals[0]:.0f} MB at first, and at most {max(totals):.0f}")
 
 
@@ -189,7 +201,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--size", type=int, nargs=2, default=FULL_HD)
     arguments = parser.parse_args()
-    ctx = tn.Worker(tn.trace(lambda x: x + 1, x=())).ctx
+    ctx = attach().ctx
     print(ctx.info["GL_RENDERER"], ctx.info["GL_VERSION"])
     loops = timeit.repeat("for _ in range(10_000): abs(1)", number=1, repeat=200)
     print(f"For scale, 10,000 calls of abs take this CPU {np.median(loops) * 1e3:.3f} ms")

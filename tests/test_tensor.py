@@ -99,7 +99,9 @@ def test_zeros_upload_and_repr(ctx):
     assert tensor.numpy().all()
     with pytest.raises(tn.InputError, match=r"expected int32 \(2, 3\), got int32 \(3\)"):
         tensor.upload(np.ones(3, np.int32))
+    assert tensor.nbytes == 32 and tensor.to("cpu").nbytes == 24 and tensor.is_valid
     tensor.close()
+    assert not tensor.is_valid
     with pytest.raises(tn.Error, match="closed"):
         tensor.numpy()
 

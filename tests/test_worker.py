@@ -176,6 +176,15 @@ def test_a_context_older_than_4_3(ctx, argument):
     assert "DeviceError: expected OpenGL 4.3 or newer, for compute shaders, got 3.3" in result.stderr
 
 
+def test_macos_is_named_as_the_cause(monkeypatch):
+    model = tn.trace(lambda x: x + 1, x=(1,))
+    with tn.Worker(model, device="cpu") as worker:
+        monkeypatch.setattr("sys.platform", "darwin")
+        assert worker.run([1.0])["output"] == 2
+    with pytest.raises(tn.DeviceError, match="macOS stops"):
+        tn.Worker(model)
+
+
 def test_a_new_context_is_not_mistaken_for_a_released_one():
     script = """
 import moderngl, texelnet as tn

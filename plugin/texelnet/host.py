@@ -29,7 +29,6 @@ class HostTensor(Tensor):
     _fence: Future[Any]
     _reuse: Future[Any]
     _ctx: Context | None = None
-    _ended: str | None = None
 
     def __init__(self, array: ArrayLike, ctx: Context | None = None, *, name: str | None = None, **_: object) -> None:
         array = as_array(array, for_gpu=False)
@@ -65,6 +64,10 @@ class HostTensor(Tensor):
         if not isinstance(read, Future):
             raise InputError(f"expected a concurrent.futures.Future, got {type(read).__name__}")
         self._reuse = joined(self._reuse, read)
+
+    @property
+    def nbytes(self) -> int:
+        return self._shared().result().nbytes
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""

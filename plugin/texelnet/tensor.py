@@ -18,6 +18,7 @@ from .engine import compute
 from .errors import DeviceError, InputError
 from .feeds import Feed
 from .frontend.network import Spec
+from .gl import api
 from .gl.context import Context, attach
 from .gl.copying import Buffer, copy, in_buffer
 from .gl.device import Device
@@ -46,6 +47,7 @@ class Tensor(Arithmetic):
     _gpu: Device
     _content: Held | Later | Symbol | str
     """In a texture; or still to be computed, by a model's tail or by operators; or why there is none any more."""
+    _ended: str | None = None
     _range: Range | None = None
     _leaf: weakref.ref[Symbol] | None = None
 
@@ -63,7 +65,10 @@ class Tensor(Arithmetic):
         max_texture_size: int | None = None,
     ) -> None:
         array, self._gpu, self.name = as_array(array), attach(ctx), name
-        self._content = uploaded(self._gpu, array, max_texture_size)
+        self._content = held = uploaded(self._gpu, array, max_texture_size)
+        if name:
+            with self._gpu as gpu:
+                gpu.gl.ObjectLabel(api.TEXTURE, held.texture.object.glo, -1, str(name).encode(errors="replace")[:255])
 
     @classmethod
     def zeros(
@@ -94,6 +99,16 @@ class Tensor(Arithmetic):
     @property
     def texture(self) -> Texture:
         return self._held().texture.object
+
+    @property
+    def nbytes(self) -> int:
+        """Of its memory: on the GPU, the whole texture."""
+        return self._held().storage.nbytes
+
+    @property
+    def is_valid(self) -> bool:
+        """False once it is closed, or has expired."""
+        return self._ended is None
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
@@ -321,7 +336,7 @@ class Tensor(Arithmetic):
 
     def _end(self, reason: str) -> None:
         self._release_leaf()
-        self._content = reason
+        self._content = self._ended = reason
 
 
 def tensor_glsl() -> str:

@@ -32,6 +32,8 @@ def attach(ctx: Context | None = None) -> Device:
         raise InputError(f"expected a moderngl.Context, got {type(ctx).__name__}")
     if ctx is not None and (known := _known.get(ctx)):
         return known
+    if sys.platform == "darwin":
+        raise DeviceError("expected OpenGL 4.3, but macOS stops at 4.1, without compute shaders; use device='cpu'")
     if ctx is None and not native.current():
         ctx = _enter_headless()
     if not (current := native.current()):
