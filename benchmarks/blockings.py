@@ -62,6 +62,7 @@ LAYERS = [
         Layer(3, 64, 224, 224, 7, 2, norm=False),
     ),
     *(Layer(24, 144, 56, 56, 1, norm=False), Layer(576, 96, 14, 14, 1, norm=False)),
+    *(Layer(64, 32, 960, 540, norm=False), Layer(128, 128, 28, 28, norm=False), Layer(512, 512, 7, 7, norm=False)),
     *(Layer(13, 5, 641, 359, norm=False), Layer(384, 1536, 197, 1, 1, norm=False)),
 ]
 
@@ -97,6 +98,7 @@ def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> l
         return []
     ranked = sorted(conv_blocking.candidates(problem), key=lambda one: conv_blocking.cost(problem, one))
     blockings = ranked[:best] + random.sample(ranked[best:200], min(others, len(ranked[best:200])))
+    blockings += [one for one in ranked if one.winograd != ranked[0].winograd][:2]  # the other kernel's favourites
     with tn.Worker(model, precision=precision) as worker, worker._open():
         runner: Any = worker._runner
         worker.set_input("input", _input(layer, precision))

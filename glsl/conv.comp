@@ -6,7 +6,7 @@
 // Each thread keeps a block of ROWS pixels by SLICES output slices in registers: an input value
 // then serves 4 * SLICES outputs for each vertical tap, and a weight serves ROWS.
 //
-// Generated:
+// Generated, for this and for winograd.comp:
 //     VALUE load(int image, int group, int slice, int y, int x)
 //     VALUE load_weight(int block, int slice, int number)    four outputs' weights for one input
 //     VALUE store(int image, int slice, int y, int x, VALUE sum)    returns the value to take statistics of
@@ -14,22 +14,10 @@
 
 layout(local_size_x = THREADS_X, local_size_y = THREADS_Y, local_size_z = THREADS_Z) in;
 
+#define TEAM (THREADS_X * THREADS_Y)
 #define COLUMN_WEIGHTS (TAPS_Y * LANES * SLICES)
 
-#if HALF
-#define real4 f16vec4
-#else
-#define real4 VALUE
-#endif
-
-{{generated}}
-
-#if MOMENTS
-% include "lib/moments.glsl"
-#define State Moments
-#define TEAM (THREADS_X * THREADS_Y)
-% include "lib/team.glsl"
-#endif
+% include "lib/conv_block.glsl"
 
 // A row of the patch is sorted by x modulo the stride, so that neighbouring threads read neighbours.
 #define COMB ((PATCH_WIDTH + STRIDE_X - 1) / STRIDE_X)
@@ -75,20 +63,6 @@ void share_stage() {
     weights[weight_texel({{turn}})] = carried_weights[{{turn}}];
     % endfor
 }
-
-#if MOMENTS
-// Of a thread's first `rows` pixels. Deviations from the first one are small, whatever the mean.
-Moments moments_of(vec4 column[ROWS], int rows) {
-    vec4 drift = vec4(0), squares = vec4(0), deviation;
-    % for r in range(1, ROWS)
-    deviation = {{r}} < rows ? column[{{r}}] - column[0] : vec4(0);
-    drift += deviation;
-    squares += deviation * deviation;
-    % endfor
-    vec4 shift = drift / float(max(rows, 1));
-    return Moments(rows > 0 ? column[0] + shift : vec4(0), squares - drift * shift, float(rows));
-}
-#endif
 
 void main() {
     int image = group_number();
@@ -167,22 +141,5 @@ void main() {
     }
 
     ivec2 pixel = (tile + within) * ivec2(PHASES_X, PHASES_Y) + phase;
-    int rows_left = quotient(max(OUTPUT_HEIGHT - pixel.y, 0) + PHASES_Y - 1, PHASES_Y);
-    int rows = pixel.x < OUTPUT_WIDTH ? min(rows_left, ROWS) : 0;
-    % for o in range(SLICES)
-    {
-        bool wanted = unit * SLICES + {{o}} < OUTPUT_SLICES;
-        int slice = group * OUTPUT_SLICES + unit * SLICES + {{o}};
-        % for r in range(ROWS)
-        if (wanted && {{r}} < rows)
-            sums[{{o}}][{{r}}] = store(image, slice, pixel.y + {{r}} * PHASES_Y, pixel.x, sums[{{o}}][{{r}}]);
-        % endfor
-#if MOMENTS
-        Moments all = merge_team(moments_of(sums[{{o}}], rows));
-        if (wanted && within == ivec2(0))
-            store_moments(image, slice, tile_y * PHASES_Y + phase.y, tile_x * PHASES_X + phase.x,
-                          all.mean, variance_of(all), vec4(all.count));
-#endif
-    }
-    % endfor
+    store_block(sums, image, group, unit, pixel, ivec2(tile_x, tile_y) * ivec2(PHASES_X, PHASES_Y) + phase);
 }

@@ -64,6 +64,38 @@ def test_any_blocking_gives_the_same_result(ctx, monkeypatch, seed):
     )
 
 
+@pytest.fixture
+def winograd(monkeypatch):
+    """Makes each convolution take any of its blockings for Winograd's kernel."""
+    draw = random.Random(0)
+
+    def choose(problem, _):
+        return draw.choice([one for one in conv_blocking.candidates(problem) if one.winograd])
+
+    monkeypatch.setattr(conv_blocking, "choose", choose)
+    return draw
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_winograd_with_any_blocking(ctx, winograd, seed):
+    winograd.seed(seed)
+    g, groups, taps = Graph(seed=seed), winograd.choice([1, 1, 2]), winograd.choice([1, 3, 3, 5])
+    inputs, outputs = winograd.choice([16, 19, 24, 32]), groups * winograd.choice([8, 22, 36])
+    x = g.noise(winograd.choice([1, 2]), groups * inputs, winograd.randint(9, 21), winograd.randint(1, 70))
+    window = {"strides": [winograd.choice([1, 1, 2]), 1], "dilations": [winograd.choice([1, 1, 2]), 1], "pads": [1] * 4}
+    y = g.Conv(g.Relu(x), g.weights(outputs, inputs, taps, 3), g.normal(outputs), group=groups, **window)
+    normed = g.InstanceNormalization(y, g.normal(outputs), g.normal(outputs))
+    assert "Winograd" in g.check(y, normed, precision=winograd.choice(["fp32", "fp32", "fp16"])).summary()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_winograd_keeps_a_flat_image_exactly_flat(ctx, winograd, precision):
+    g = Graph()
+    x = g.input(np.broadcast_to(77.7 * g.normal(16, 1, 1), (1, 16, 9, 23)))
+    [y] = g.check(g.Conv(x, g.weights(12, 16, 3, 3)), precision=precision).run().values()
+    assert not np.ptp(y, (2, 3)).any()
+
+
 @pytest.mark.parametrize(
     ("scales", "taps", "mode", "merged"),
     [

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..compiler.convolution import Convolution
+from ..compiler.convolution import Convolution, Window
 from ..compiler.graph import Constant, Value, cast
 from ..compiler.movement import pad_axis, reshape, transpose
 from ..compiler.placement import fits_half
@@ -18,6 +18,9 @@ from .conv_blocking import Blocking, Problem
 from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters
 from .sizes import own
+
+_TO_POINTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_HALF_POINT_SCALE = 1 / 16  # a point may be ten times an input, and must not overflow
 
 
 def lower(step: Step, progress: Progress) -> list[Dispatch]:
@@ -40,6 +43,9 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         horizontal,
         half,
         bool(step.gathers),
+        isinstance(weights, Constant)
+        and x.dtype.kind == "f"
+        and _suits_winograd(weights, vertical, horizontal, narrow),
     )
     layer = replace(problem, images=0, height=0, width=0)
     blocking = progress.choices[layer] = conv_blocking.choose(problem, progress.familiar.get(layer))
@@ -54,6 +60,10 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     place = (image, group * inputs + channel, y, column)
     shader.load(f"{kind} load(int image, int group, int slice, int y, int x)", x, place, lane, [inputs - 1 - channel])
 
+    point_scale = _HALF_POINT_SCALE if half else 1.0
+    if blocking.winograd:
+        assert isinstance(weights, Constant)
+        weights = Constant(weights.array @ (_TO_POINTS.T / point_scale), np.float32)
     packed = _pack(cast(weights, np.float16) if narrow else weights, groups, problem, blocking)
     each = blocking.slice_weights(problem)
     block, slice_, number = parameters(
@@ -82,13 +92,17 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         for axis, one in (("Y", vertical), ("X", horizontal))
         for key in ("taps", "stride", "dilation", "phases", "shift", "anchor")
     }
+    transform: dict[str, int | str] = {}
+    if blocking.winograd:
+        stretch = max(blocking.stage, 4 // blocking.stage * blocking.stage) if half else problem.input_slices
+        transform = {"TRADE_ROWS": blocking.trade_rows(problem), "STRETCH": stretch, "POINT_SCALE": str(point_scale)}
     patch_height, patch_width = blocking.patch(problem)
     return [
         shader.finish(
-            "conv.comp",
-            f"conv {vertical.taps}×{horizontal.taps} {x.shape[1]} to {describe(step.shape)}",
+            "winograd.comp" if blocking.winograd else "conv.comp",
+            f"conv {vertical.taps}×{horizontal.taps} {x.shape[1]} to {describe(step.shape)}{', Winograd' * blocking.winograd}",
             batch * groups * blocks * tiles_y * tiles_x,
-            2 * result.size * inputs * problem.taps,
+            2 * result.size * inputs * problem.taps // (1 + blocking.winograd),
             VALUE=kind,
             HALF=half,
             MOMENTS=problem.moments,
@@ -114,12 +128,24 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
             OUTPUT_HEIGHT=own(height),
             OUTPUT_WIDTH=own(width),
             **window,
+            **transform,
         )
     ]
 
 
+def _suits_winograd(weights: Constant, vertical: Window, horizontal: Window, narrow: bool) -> bool:
+    """With few channels, the transforms would cost more than they save."""
+    _, outputs, inputs, _, _ = weights.shape
+    if horizontal != Window(3) or vertical.phases > 1 or min(inputs, 2 * outputs) < 16:
+        return False
+    return bool(np.abs(weights.distinct).max() < (_HALF_POINT_SCALE * 60_000 if narrow else np.inf))
+
+
 def _pack(weights: Value, groups: int, problem: Problem, blocking: Blocking) -> Value:
-    """(phase, output, input, y, x) as one line: group, block, input slice, z, x, y, lane, output."""
+    """(phase, output, input, y, x) as one line: group, block, input slice, z, x, y, lane, output.
+
+    For Winograd, z comes just before the last four outputs, so that neighbouring threads read neighbours.
+    """
     phases, _, inputs, taps_y, taps_x = weights.shape
     outputs, blocks = 4 * blocking.slices, blocking.grid(problem)[2]
     chunks = ceil_div(problem.outputs, outputs)
@@ -128,5 +154,6 @@ def _pack(weights: Value, groups: int, problem: Problem, blocking: Blocking) -> 
     rest = (outputs, problem.input_slices, problem.lanes, taps_y, taps_x)
     units = transpose(reshape(weights, (phases, groups, chunks, math.prod(rest))), [1, 2, 0, 3])
     units = pad_axis(reshape(units, (groups, chunks * phases, math.prod(rest))), 1, blocks * blocking.threads_z)
-    ordered = transpose(reshape(units, (groups * blocks, blocking.threads_z, *rest)), [0, 3, 1, 6, 5, 4, 2])
+    units = reshape(units, (groups * blocks, blocking.threads_z, blocking.slices, 4, *rest[1:]))
+    ordered = transpose(units, [0, 4, 7, 6, 5, 2, 1, 3] if blocking.winograd else [0, 4, 1, 7, 6, 5, 2, 3])
     return reshape(ordered, (ordered.size,))

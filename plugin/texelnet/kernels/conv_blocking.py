@@ -13,6 +13,7 @@ from ..compiler.target import SHARED_BYTES
 from ..compiler.tiling import ceil_div
 from ..turns import breathe
 
+POINTS = 6
 _PROCESSORS = 132  # of a large GPU; a smaller one loses little by being given more groups
 _FAMILIAR_COST = 1.25  # what a blocking may lose to the best, if its program exists already
 
@@ -30,6 +31,8 @@ class Problem:
     horizontal: Window
     half: bool
     moments: bool
+    transformable: bool = False
+    """Whether Winograd's transform may be used."""
 
     @property
     def input_slices(self) -> int:
@@ -60,34 +63,50 @@ class Blocking:
     rows: int
     slices: int
     stage: int
+    winograd: bool = False
+    """Then each thread along x is six, one for each point, which together make four pixels."""
 
     @property
     def threads(self) -> int:
-        return self.threads_x * self.threads_y * self.threads_z
+        return self.threads_x * self.threads_y * self.threads_z * (POINTS if self.winograd else 1)
+
+    @property
+    def width(self) -> int:
+        return self.threads_x * (4 if self.winograd else 1)
 
     def grid(self, problem: Problem) -> tuple[int, int, int]:
         """Tiles down and across an image, and blocks of outputs for each."""
         return (
             ceil_div(problem.height, self.threads_y * self.rows * problem.vertical.phases),
-            ceil_div(problem.width, self.threads_x * problem.horizontal.phases),
+            ceil_div(problem.width, self.width * problem.horizontal.phases),
             ceil_div(ceil_div(problem.output_slices, self.slices) * problem.phases, self.threads_z),
         )
 
     def patch(self, problem: Problem) -> tuple[int, int]:
+        horizontal = problem.horizontal
         return (
             (self.threads_y * self.rows - 1) * problem.vertical.stride + problem.vertical.span,
-            (self.threads_x - 1) * problem.horizontal.stride + problem.horizontal.span,
+            POINTS * self.threads_x if self.winograd else (self.threads_x - 1) * horizontal.stride + horizontal.span,
         )
 
     def slice_weights(self, problem: Problem) -> int:
         """Texels of weights that a work group needs for one input slice."""
-        return self.threads_z * problem.taps * problem.lanes * self.slices
+        taps = problem.vertical.taps * POINTS if self.winograd else problem.taps
+        return self.threads_z * taps * problem.lanes * self.slices
 
-    def shared_bytes(self, problem: Problem) -> int:
+    def trade_rows(self, problem: Problem) -> int:
+        """How many rows of sums Winograd's threads trade at once: as many as fit."""
+        counts = (count for count in range(self.rows, 0, -1) if self.rows % count == 0)
+        return next((count for count in counts if self.shared_bytes(problem, count) <= SHARED_BYTES), 1)
+
+    def shared_bytes(self, problem: Problem, trade_rows: int = 1) -> int:
         height, width = self.patch(problem)
         pitch = ceil_div(width, problem.horizontal.stride) * problem.horizontal.stride
         staged = self.stage * (height * pitch + self.slice_weights(problem)) * (8 if problem.half else 16)
-        return staged + (48 * self.threads if problem.moments else 0)
+        traded = 16 * trade_rows * self.threads * self.winograd
+        return (staged + traded if problem.half else max(staged, traded)) + (
+            48 * self.threads if problem.moments else 0
+        )
 
 
 def candidates(problem: Problem) -> Iterator[Blocking]:
@@ -100,26 +119,41 @@ def candidates(problem: Problem) -> Iterator[Blocking]:
                 blocking = Blocking(across, down, deep, *block)
                 if blocking.rows * blocking.slices <= 16 and blocking.shared_bytes(problem) <= SHARED_BYTES:
                     yield blocking
+    for across, down, deep in itertools.product((2, 4, 8, 16), (1, 2, 4), (1, 2, 4, 8)):
+        breathe()
+        if problem.transformable and 16 <= across * down * deep <= 64 and deep < 2 * problem.output_slices:
+            for block in itertools.product((2, 4, 6, 8), slices, stages):
+                blocking = Blocking(across, down, deep, *block, True)
+                if blocking.rows * blocking.slices <= 16 and blocking.shared_bytes(problem) <= SHARED_BYTES:
+                    yield blocking
 
 
 def cost(problem: Problem, blocking: Blocking) -> float:
     """An estimate of time, in instructions. The numbers are fitted to the times from benchmarks/blockings.py."""
     tiles_y, tiles_x, blocks = blocking.grid(problem)
     stages = problem.input_slices / blocking.stage
-    carried_inputs = ceil_div(math.prod(blocking.patch(problem)), blocking.threads) * blocking.stage
+    texels, across = math.prod(blocking.patch(problem)), 1 if blocking.winograd else problem.horizontal.taps
+    carried_inputs = ceil_div(texels, blocking.threads) * blocking.stage
     carried_weights = ceil_div(blocking.slice_weights(problem) * blocking.stage, blocking.threads)
     column = (blocking.rows - 1) * problem.vertical.stride + problem.vertical.span
 
-    products = problem.taps * problem.lanes * blocking.slices * (blocking.rows * min(problem.outputs, 4) + 1.25)
-    arithmetic = (products + 2.75 * problem.horizontal.taps * column) * (0.4 if problem.half else 1)
+    weights = across * problem.vertical.taps * problem.lanes * blocking.slices
+    products = weights * (blocking.rows * min(problem.outputs, 4) + 1.25)
+    arithmetic = (products + 2.75 * across * column) * (0.4 if problem.half else 1)
     staging = 21 * carried_inputs + 8.5 * carried_weights + 20
-    statistics = 31 * math.log2(blocking.threads_x * blocking.threads_y) * problem.moments
+    statistics = 31 * math.log2(blocking.width * blocking.threads_y) * problem.moments
+    if blocking.winograd:
+        staging = 25 * texels * blocking.stage / blocking.threads + 8.5 * carried_weights + 40
+        statistics += 30 * blocking.rows  # for trading sums
     thread = problem.input_slices * arithmetic + stages * staging + blocking.slices * (15 * blocking.rows + statistics)
     # Large groups and blocks leave room for fewer groups at once, to hide each other's waits.
     crowding = 0.07 * (blocking.threads > 128) + 0.07 * (blocking.rows * blocking.slices > 12)
     thread *= 1 + crowding + 0.01 * max(carried_inputs + carried_weights - 6, 0)
 
     throughput = ceil_div(problem.images * tiles_y * tiles_x * blocks, _PROCESSORS) * blocking.threads * thread
+    if blocking.winograd:  # its stages are short, so it spends more of its time waiting for them
+        thread *= 1.2 + 0.4 * problem.moments + 0.5 / blocking.threads_z
+        throughput *= 1.15 + 0.4 * problem.moments + 0.5 / blocking.threads_z + 0.15 * (blocking.stage > 1)
     latency = 200 * (thread + 190 * stages)
     merging = 240 * tiles_y * tiles_x * problem.phases * problem.moments  # in the dispatch that follows
     return math.hypot(throughput, latency) + merging

@@ -1,0 +1,49 @@
+// What the convolution kernels share: their types, and the storing of a thread's block of sums.
+
+#if HALF
+#define real4 f16vec4
+#else
+#define real4 VALUE
+#endif
+
+{{generated}}
+
+#if MOMENTS
+% include "lib/moments.glsl"
+#define State Moments
+% include "lib/team.glsl"
+
+// Of a thread's first `rows` pixels. Deviations from the first one are small, whatever the mean.
+Moments moments_of(vec4 column[ROWS], int rows) {
+    vec4 drift = vec4(0), squares = vec4(0), deviation;
+    % for r in range(1, ROWS)
+    deviation = {{r}} < rows ? column[{{r}}] - column[0] : vec4(0);
+    drift += deviation;
+    squares += deviation * deviation;
+    % endfor
+    vec4 shift = drift / float(max(rows, 1));
+    return Moments(rows > 0 ? column[0] + shift : vec4(0), squares - drift * shift, float(rows));
+}
+#endif
+
+// A column of pixels from `pixel` down, for the slices of one unit. Each TEAM of threads also stores the
+// statistics of its tile, at `tile`. All threads must call this, and those with a unit past the last store nothing.
+void store_block(VALUE sums[SLICES][ROWS], int image, int group, int unit, ivec2 pixel, ivec2 tile) {
+    int rows_left = quotient(max(OUTPUT_HEIGHT - pixel.y, 0) + PHASES_Y - 1, PHASES_Y);
+    int rows = pixel.x < OUTPUT_WIDTH ? min(rows_left, ROWS) : 0;
+    % for o in range(SLICES)
+    {
+        bool wanted = unit * SLICES + {{o}} < OUTPUT_SLICES;
+        int slice = group * OUTPUT_SLICES + unit * SLICES + {{o}};
+        % for r in range(ROWS)
+        if (wanted && {{r}} < rows)
+            sums[{{o}}][{{r}}] = store(image, slice, pixel.y + {{r}} * PHASES_Y, pixel.x, sums[{{o}}][{{r}}]);
+        % endfor
+#if MOMENTS
+        Moments all = merge_team(moments_of(sums[{{o}}], rows));
+        if (wanted && remainder(int(gl_LocalInvocationIndex), TEAM) == 0)
+            store_moments(image, slice, tile.y, tile.x, all.mean, variance_of(all), vec4(all.count));
+#endif
+    }
+    % endfor
+}
