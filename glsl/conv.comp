@@ -10,7 +10,7 @@
 //     VALUE load(int image, int group, int slice, int y, int x)
 //     VALUE load_weight(int block, int slice, int number)    four outputs' weights for one input
 //     VALUE store(int image, int slice, int y, int x, VALUE sum)    returns the value to take statistics of
-//     void store_moments(int image, int slice, int y, int x, vec4 mean, vec4 variance, vec4 count)
+//     void store_moment(int image, int slice, int y, int x, vec4 moment)
 
 layout(local_size_x = THREADS_X, local_size_y = THREADS_Y, local_size_z = THREADS_Z) in;
 

@@ -32,7 +32,8 @@ def test_a_norm_costs_no_full_pass(ctx, spelling):
     x = g.Relu(norm(g, g.Conv(g.noise(2, 3, 20, 18), g.weights(6, 3, 3, 3)), 6, spelling))
     worker = g.check(g.Conv(g.Pad(x, [0, 0, 1, 1] * 2, mode="reflect"), g.weights(4, 6, 3, 3)))
     assert kernels(worker) == ["conv", "moments", "conv"]
-    assert all(value.size < 2 * 6 * 18 * 16 / 8 for value in plan_of(worker).dispatches[1].reads)
+    [partials] = plan_of(worker).dispatches[1].reads  # a mean, a variance and a count for each tile
+    assert partials.size / 3 < 2 * 6 * 18 * 16 / 8
 
 
 @pytest.mark.parametrize("precision", BOUNDS)

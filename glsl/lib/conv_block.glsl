@@ -41,8 +41,11 @@ void store_block(VALUE sums[SLICES][ROWS], int image, int group, int unit, ivec2
         % endfor
 #if MOMENTS
         Moments all = merge_team(moments_of(sums[{{o}}], rows));
-        if (wanted && remainder(int(gl_LocalInvocationIndex), TEAM) == 0)
-            store_moments(image, slice, tile.y, tile.x, all.mean, variance_of(all), vec4(all.count));
+        if (wanted && remainder(int(gl_LocalInvocationIndex), TEAM) == 0) {
+            store_moment(image, slice, tile.y, tile.x, all.mean);
+            store_moment(image, slice, tile.y + TILES_Y * PHASES_Y, tile.x, variance_of(all));
+            store_moment(image, slice, tile.y + 2 * TILES_Y * PHASES_Y, tile.x, vec4(all.count));
+        }
 #endif
     }
     % endfor

@@ -22,7 +22,7 @@ from .tiling import Shape
 _MOST_TERMS = 96  # in one inlined expression
 _MOST_TEXTURES = SAMPLERS - 3  # likewise, which leaves some for the store
 _MOST_STEP_TERMS = 256
-_MOST_STORES = IMAGES - 3  # partial statistics take three
+_MOST_STORES = IMAGES - 3  # which leaves room for partial statistics
 _MOST_REPEATED_TERMS = 64  # in an expression that is computed anew for each copy of a broadcast
 SMALL_CONSTANT = 1 << 12  # elements; a larger constant may need a texture of its own
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..compiler.convolution import Convolution, Window
 from ..compiler.graph import Constant, Value, cast
-from ..compiler.movement import pad_axis, reshape, transpose
+from ..compiler.movement import pad_axis, reshape, split, transpose
 from ..compiler.placement import fits_half
 from ..compiler.schedule import Step
 from ..compiler.tiling import ceil_div
@@ -82,10 +82,11 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     result = convolution.results[0]
     define_store("store", {result: "sum"}, step.stores, step.gathers.inputs[0] if step.gathers else result)
     if step.gathers:
-        shape = (batch, channels, tiles_y * vertical.phases, tiles_x * horizontal.phases)
-        partials = progress.partials[step.gathers] = progress.temporaries(shape, [np.float32] * 3)
-        given = dict(zip(partials, ("mean", "variance", "count"), strict=True))
-        define_store("store_moments", given, list(partials), None)
+        # Means, variances and counts lie below each other in one texture, since each binding costs the driver time.
+        rows = tiles_y * vertical.phases
+        [partials] = progress.temporaries((batch, channels, 3 * rows, tiles_x * horizontal.phases), [np.float32])
+        progress.partials[step.gathers] = split(partials, 2, [rows] * 3)
+        define_store("store_moment", {partials: "moment"}, [partials], None)
 
     window = {
         f"{key.upper()}_{axis}": getattr(one, key)
@@ -96,11 +97,12 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     if blocking.winograd:
         stretch = max(blocking.stage, 4 // blocking.stage * blocking.stage) if half else problem.input_slices
         transform = {"TRADE_ROWS": blocking.trade_rows(problem), "STRETCH": stretch, "POINT_SCALE": str(point_scale)}
+    name = f"conv {vertical.taps}×{horizontal.taps} {x.shape[1]} to {describe(step.shape)}"
     patch_height, patch_width = blocking.patch(problem)
     return [
         shader.finish(
             "winograd.comp" if blocking.winograd else "conv.comp",
-            f"conv {vertical.taps}×{horizontal.taps} {x.shape[1]} to {describe(step.shape)}{', Winograd' * blocking.winograd}",
+            f"{name}, Winograd" if blocking.winograd else name,
             batch * groups * blocks * tiles_y * tiles_x,
             2 * result.size * inputs * problem.taps // (1 + blocking.winograd),
             VALUE=kind,

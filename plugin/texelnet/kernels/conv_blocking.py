@@ -152,8 +152,9 @@ def cost(problem: Problem, blocking: Blocking) -> float:
 
     throughput = ceil_div(problem.images * tiles_y * tiles_x * blocks, _PROCESSORS) * blocking.threads * thread
     if blocking.winograd:  # its stages are short, so it spends more of its time waiting for them
-        thread *= 1.2 + 0.4 * problem.moments + 0.5 / blocking.threads_z
-        throughput *= 1.15 + 0.4 * problem.moments + 0.5 / blocking.threads_z + 0.15 * (blocking.stage > 1)
+        waiting = 1.15 + 0.55 * problem.moments + 0.5 / blocking.threads_z + 0.15 * (blocking.threads > 192)
+        thread *= waiting
+        throughput *= waiting + 0.15 * (blocking.stage > 1)
     latency = 200 * (thread + 190 * stages)
     merging = 240 * tiles_y * tiles_x * problem.phases * problem.moments  # in the dispatch that follows
     return math.hypot(throughput, latency) + merging
