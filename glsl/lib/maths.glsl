@@ -45,13 +45,16 @@ vec4 fmod(vec4 a, vec4 b) {
     return choose(lessThan(abs(a), abs(b)), a, choose(lessThan(a, vec4(0)), -rest, rest));
 }
 
-// GLSL's pow is undefined for negative bases and for 0 to the 0.
+// As C's. GLSL's pow is undefined for bases of zero or less, and Mesa's makes 0 of a NaN.
 vec4 power(vec4 base, vec4 exponent) {
-    vec4 result = pow(abs(base), exponent);
-    vec4 parity = fract(exponent * 0.5);
-    vec4 mirrored = choose(equal(parity, vec4(0.5)), -result, vec4(uintBitsToFloat(0x7fc00000u)));
-    result = choose(lessThan(base, vec4(0)), choose(equal(parity, vec4(0)), result, mirrored), result);
-    return choose(equal(exponent, vec4(0)), vec4(1), result);
+    const vec4 zero = vec4(0), one = vec4(1);
+    vec4 infinity = vec4(uintBitsToFloat(0x7f800000u)), nan = vec4(uintBitsToFloat(0x7fc00000u));
+    vec4 size = abs(base), result = choose(equal(size, one), one, pow(size, exponent));
+    result = choose(equal(size, zero), choose(lessThan(exponent, zero), infinity, zero), result);
+    vec4 mirrored = choose(equal(fract(exponent * 0.5), vec4(0.5)), -result, result);
+    mirrored = choose(equal(floor(exponent), exponent), mirrored, choose(isinf(base), result, nan));
+    result = choose(isnan(base), nan, choose(isnan(exponent), nan, choose(lessThan(base, zero), mirrored, result)));
+    return choose(equal(exponent, zero), one, choose(equal(base, one), one, result));
 }
 
 ivec4 power(ivec4 base, ivec4 exponent) {
