@@ -6,14 +6,37 @@ from pathlib import Path
 import moderngl
 import pytest
 
+from opengl import Complaints
 from texelnet.gl.context import attach
-from texelnet.gl.device import Owned
+from texelnet.gl.device import Device, Owned
 from texelnet.gl.programs import Program
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gl-debug", action="store_true", help="fail a test at any error in OpenGL's debug output")
 
 
 @pytest.fixture(scope="session")
 def _headless():
     return attach().ctx
+
+
+@pytest.fixture(scope="session")
+def _debug_output(request):
+    if not request.config.getoption("--gl-debug"):
+        yield []
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Device, "is_watched", False)  # or runs would take a debugger's path in place of a game's
+        yield Complaints(attach())
+
+
+@pytest.fixture(autouse=True)
+def complaints(_debug_output):
+    """With --gl-debug, what the driver has said against this test's calls. Clear it of those that are meant."""
+    _debug_output.clear()
+    yield _debug_output
+    assert not _debug_output
 
 
 @pytest.fixture
