@@ -318,6 +318,8 @@ def test_a_tensor_is_uploaded_to_from_a_view(ctx):
         (lambda ctx: tn.Tensor([1.0]).to_buffer(ctx.buffer(reserve=8), offset=2), "multiples of 4"),
     ],
 )
-def test_bad_arguments(ctx, call, message):
+def test_bad_arguments(ctx, complaints, call, message):
     with pytest.raises(tn.InputError, match=message):
         call(ctx)
+    if message == "GL name of a 2D texture":  # a texture's kind is found by trying to bind it
+        complaints.clear()
