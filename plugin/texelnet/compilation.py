@@ -12,6 +12,7 @@ from .compiler.target import Target
 from .compiler.tiling import overflow
 from .feeds import Form
 from .frontend.lowering import Lowered
+from .limits import allowance
 from .model import Model
 from .plan import Plan, compile_plan
 from .tail import HEAVY, values_in
@@ -57,7 +58,8 @@ def compile_model(
     }
     read = [one for item in lowered.values.values() for one in values_in(item) if not isinstance(one, Constant)]
     axes = batching.output_axes(model, inputs, lowered) if batching else {}
-    plan = compile_plan(
-        [*outputs.values(), *read], target, [outputs[name] for name in outputs if name in precise], familiar
-    )
+    with allowance(model.constants.network.nbytes):  # for packing weights
+        plan = compile_plan(
+            [*outputs.values(), *read], target, [outputs[name] for name in outputs if name in precise], familiar
+        )
     return Compiled(plan, lowered, [name for name in model.outputs if name not in outputs], axes)

@@ -20,6 +20,7 @@ from .errors import DeviceError
 from .frontend.lowering import MOST_DECIDING, Arguments, Lowered, Walk
 from .frontend.network import UNKNOWN, Network, Node, Spec
 from .frontend.registry import Counted, Item, counted
+from .limits import allowance
 from .transfer import Held
 
 # The inputs that grow with a count, by the axis along which they do.
@@ -67,8 +68,11 @@ class Tail:
         read = {*self.outputs, *(name for node in self.lowered.tail for name in node.reads)}
         inputs = {name: self._fetch(item) for name, item in self.lowered.values.items() if name in read}
         walk = Walk(inputs, self._build)
-        for node in self.lowered.tail:
-            walk.step(node)
+        with allowance(
+            sum(value.size * value.dtype.itemsize for item in self.lowered.values.values() for value in values_in(item))
+        ):
+            for node in self.lowered.tail:
+                walk.step(node)
         return {
             name: np.array(value.array) for name in self.outputs if isinstance(value := walk.values[name], Constant)
         }

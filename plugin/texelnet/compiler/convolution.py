@@ -9,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 
+from ..limits import claim_bytes, claim_steps
 from .graph import Constant, Map, Operation, Select, Value, View, full, select, view
 from .index import Index, at, axes_of, clamp, unflatten
 from .movement import flip, narrow, pad, pad_axis, remap, reshape, transpose
@@ -18,6 +19,7 @@ from .tiling import Array, ceil_div
 # The kernel keeps a tile's input and weights in shared memory, which bounds the windows it takes.
 _MOST_TAPS, _MOST_SPAN, _MOST_STRIDE = 11, 17, 4
 _MOST_TERMS = 8192  # in one sum; a longer one would pass Mesa's cap on loop iterations
+_LONGEST_UPSAMPLED = 1 << 20  # side of an image; the search below takes tables of that length
 _UPSAMPLINGS = [(factor, shift) for factor in (4, 3, 2) for shift in range(factor)]
 
 
@@ -155,6 +157,7 @@ def _planar(x: Value, weights: Value, windows: list[Window], groups: int) -> Val
     if inputs > most:
         by_group = reshape(x, (x.shape[0], groups, inputs, *x.shape[2:]))
         parts = []
+        claim_steps(inputs // most)
         for start in range(0, inputs, most):
             span = range(start, min(start + most, inputs))
             part = reshape(narrow(by_group, 2, span), (x.shape[0], groups * len(span), *x.shape[2:]))
@@ -181,6 +184,8 @@ def _undo_upsampling(x: Value, weights: Array, axis: int, window: Window) -> tup
     After nearest ×2, a 3×3 filter becomes four 2×2 filters on the small image: 4/9 of the work.
     """
     length = x.shape[axis]
+    if length > _LONGEST_UPSAMPLED:
+        return x, weights, window
     origins = _origins(x, axis, depth=8)
     for factor, shift in _UPSAMPLINGS:
         run = (np.arange(length) + shift) // factor
@@ -199,6 +204,7 @@ def _undo_upsampling(x: Value, weights: Array, axis: int, window: Window) -> tup
 
 def _origins(x: Value, axis: int, depth: int) -> Array:
     """A label for each position along an axis. Positions with equal labels surely hold equal data."""
+    claim_bytes(8 * x.shape[axis] * (x.shape[axis] > _LONGEST_UPSAMPLED))
     positions = np.arange(x.shape[axis])
     name = list(at(x.shape))[axis]
 

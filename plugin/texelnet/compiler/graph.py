@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..limits import claim_bytes
 from .functions import FUNCTIONS
 from .index import Coordinates, Index, Variable, as_index, at, axes_of, flatten
 from .tiling import Array, DType, Shape, Storage, storage_for
@@ -220,10 +221,11 @@ def apply(function: str, *operands: Operand, dtype: DTypeLike | None = None) -> 
     shape = np.broadcast_shapes(*(value.shape for value in values))
     if 0 in shape:
         return full(shape, 0, dtype)
-    arrays = [value.array for value in values if isinstance(value, Constant)]
+    arrays = [value.distinct for value in values if isinstance(value, Constant)]
     if len(arrays) == len(values):
+        claim_bytes(math.prod(np.broadcast_shapes(*(array.shape for array in arrays))) * max(dtype.itemsize, 2))
         with np.errstate(all="ignore"):
-            return Constant(np.asarray(FUNCTIONS[function].numpy(*arrays)).astype(dtype))
+            return full(shape, np.asarray(FUNCTIONS[function].numpy(*arrays)).astype(dtype, copy=False), dtype)
     # Compute on the near side of a transpose: there the map can join the kernel that made its operand,
     # and the transpose often cancels against the next one.
     for value in values:
@@ -284,6 +286,7 @@ def gather(source: Value, shape: Iterable[int], index: Iterable[Index | int], ax
         fixed = min(max(int(positions.array.item()), 0), source.shape[axis] - 1)
         return view(source, shape, (*coordinates[:axis], fixed, *coordinates[axis + 1 :]))
     if isinstance(source, Constant) and isinstance(positions, Constant):
+        claim_bytes(math.prod(shape) * (source.dtype.itemsize + 8))
         picks = [coordinate.evaluate(at(np.indices(shape, sparse=True))) for coordinate in coordinates]
         picks[axis] = positions.array.clip(0, source.shape[axis] - 1)
         return Constant(np.broadcast_to(source.array[tuple(picks)], shape))
@@ -297,6 +300,7 @@ def select(tests: Iterable[Index], inside: Value, outside: Value) -> Value:
     if any(test.high < 0 for test in open_tests):
         return outside
     if isinstance(inside, Constant) and isinstance(outside, Constant):
+        claim_bytes(inside.size * (inside.dtype.itemsize + 1 + len(open_tests)))
         grid = at(np.indices(inside.shape, sparse=True))
         passed = np.all(np.broadcast_arrays(*(test.evaluate(grid) >= 0 for test in open_tests)), axis=0)
         return Constant(np.where(passed, inside.array, outside.array))
@@ -335,6 +339,8 @@ def _take(array: Array, shape: Shape, index: Coordinates) -> Array:
     if strided and flat.low >= 0 and flat.high < array.size:
         steps = {atom.name: step for atom, step in flat.terms.items() if isinstance(atom, Variable)}
         strides = [steps.get(name, 0) * array.itemsize for name in at(shape)]
+        claim_bytes(0 if array.flags.c_contiguous else array.nbytes)
         return np.lib.stride_tricks.as_strided(array.ravel()[flat.offset :], shape, strides, writeable=False)
+    claim_bytes(math.prod(shape) * (array.itemsize + 8) + (0 if array.flags.c_contiguous else array.nbytes))
     positions: Any = flat.evaluate(at(np.indices(shape, sparse=True)))
     return np.broadcast_to(array.take(positions, mode="clip"), shape)

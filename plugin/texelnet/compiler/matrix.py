@@ -6,10 +6,12 @@ import math
 
 import numpy as np
 
+from ..limits import claim_bytes
 from .graph import Constant, Operation, Value, full
 from .movement import reshape
 from .reduction import total
 
+_PRODUCTS_A_BYTE = 64  # folding takes time as well as memory
 _FEW = 4  # with no more rows or columns than this, a tile would be mostly empty
 _LONGEST_SUM = 1 << 17  # for the tiled kernel, within Mesa's cap on loop iterations
 
@@ -28,6 +30,9 @@ def matmul(left: Value, right: Value, *, precise: bool = False) -> Value:
     if left.dtype != right.dtype:
         raise TypeError(f"expected matrices of one dtype, got {left.dtype} and {right.dtype}")
     if isinstance(left, Constant) and isinstance(right, Constant):
+        batch = math.prod(np.broadcast_shapes(left.shape[:-2], right.shape[:-2]))
+        results = batch * math.prod(left.shape[-2:-1]) * math.prod(right.shape[1:][-1:])
+        claim_bytes(results * max(left.shape[-1] // _PRODUCTS_A_BYTE, left.dtype.itemsize))
         return Constant(left.array @ right.array)
     if left.rank == 1:
         product = matmul(reshape(left, (1, left.size)), right, precise=precise)

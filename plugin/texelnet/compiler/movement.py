@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from ..limits import claim_bytes
 from .graph import Constant, Value, broadcast_index, full, gather, select, view
 from .index import Index, axes_of, clamp, flatten, reflect, unflatten
 
@@ -26,6 +27,9 @@ def reshape(x: Value, shape: Iterable[int]) -> Value:
     if shape == x.shape:
         return x
     if isinstance(x, Constant):
+        if x.distinct.size == 1:
+            return full(shape, x.distinct.reshape(()), x.dtype)
+        claim_bytes(0 if x.array.flags.c_contiguous else x.array.nbytes)
         return Constant(x.array.reshape(shape))
     return view(x, shape, unflatten(flatten(axes_of(shape), shape), x.shape))
 
@@ -141,6 +145,7 @@ def concatenate(parts: Sequence[Value], axis: int) -> Value:
     if len(parts) == 1:
         return parts[0]
     if len(arrays := [part.array for part in parts if isinstance(part, Constant)]) == len(parts):
+        claim_bytes(sum(array.nbytes for array in arrays))
         return Constant(np.concatenate(arrays, axis))
     half = len(parts) // 2
     first, second = concatenate(parts[:half], axis), concatenate(parts[half:], axis)

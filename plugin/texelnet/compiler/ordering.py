@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
+from ..limits import claim_bytes
 from .graph import Constant, Operation, Value, apply, cast, full, where
-from .movement import narrow, pad, per_axis, reshape, take
+from .movement import expand, narrow, pad, per_axis, reshape, take
 
 
 class Sort(Operation):
@@ -30,6 +31,7 @@ class Search(Operation):
 
 def counting(size: int, axis: int = 0, rank: int = 1) -> Value:
     """0, 1, 2 and so on along one axis."""
+    claim_bytes(4 * size)
     return per_axis(Constant(np.arange(size, dtype=np.int32)), axis, rank)
 
 
@@ -37,6 +39,7 @@ def sort_keys(x: Value) -> Value:
     """Integers in the same order as `x`, with NaN last."""
     if x.dtype.kind != "f":
         if isinstance(x, Constant):  # may be wider than a GPU's integers
+            claim_bytes(32 * x.size)
             return Constant(np.unique(x.array, return_inverse=True)[1].reshape(x.shape), np.int32)
         return cast(x ^ 2**31 if x.dtype.kind == "u" and x.dtype.itemsize >= 4 else x, np.int32)
     size = apply("float_bits", x, dtype=np.int32) & 0x7FFFFFFF
@@ -48,8 +51,9 @@ def argsort(keys: Value, count: int | None = None) -> Value:
     *rows, length, width = keys.shape
     shape = (*rows, length if count is None else count)
     if not keys.size or 0 in shape:
-        return full(shape, np.arange(shape[-1]), np.int32)
+        return expand(counting(shape[-1]), shape)
     if isinstance(keys, Constant):
+        claim_bytes(16 * keys.size)
         return Constant(np.lexsort(np.moveaxis(keys.array, -1, 0)[::-1])[..., : shape[-1]], np.int32)
     return reshape(Sort(reshape(keys, (math.prod(rows), length, width)), shape[-1]).results[0], shape)
 
@@ -61,6 +65,7 @@ def order_of(keys: Value, count: int | None = None) -> Value:
 
 def count_up_to(keys: Value, count: int) -> Value:
     if isinstance(keys, Constant):
+        claim_bytes(20 * count + 4 * keys.size)
         return Constant(np.searchsorted(keys.array, np.arange(count), "right"), np.int32)
     return Search(keys, count).results[0] if count else full([0], 0, np.int32)
 
@@ -75,6 +80,7 @@ def shifted(x: Value, axis: int, distance: int, fill: float) -> Value:
 def running(function: str, x: Value, axis: int, segments: Value | None = None) -> Value:
     """The inclusive scan along an axis, by doubling. It restarts where the sorted vector `segments` changes."""
     if isinstance(x, Constant) and segments is None and function == "add":
+        claim_bytes(x.size * x.dtype.itemsize)
         return Constant(np.cumsum(x.array, axis, x.dtype))
     for level in range(max(x.shape[axis] - 1, 0).bit_length()):
         distance = 1 << level

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..limits import claim_bytes
 from .functions import FUNCTIONS
 from .graph import Constant, Map, Operation, Result, Value, View, apply, rearrangement, view, where
 from .tiling import Array, DType, Shape
@@ -62,6 +63,7 @@ def fold(function: str, x: Value, axes: Iterable[int], *, precise: bool = True) 
 
     def build(x: Value, axes: Shape) -> list[Value]:
         if isinstance(x, Constant):
+            claim_bytes(max(x.size, 8 * math.prod(reduced_shape(x.shape, axes))))  # for its time, too
             wide = np.float64 if x.dtype.kind == "f" else x.dtype
             ufunc: Any = FUNCTIONS[function].numpy
             folded = ufunc.reduce(x.array, axes, wide, keepdims=True, initial=neutral(function, x.dtype))
@@ -77,6 +79,7 @@ def moments(x: Value, axes: Iterable[int]) -> list[Value]:
 
     def build(x: Value, axes: Shape) -> list[Value]:
         if isinstance(x, Constant):
+            claim_bytes(16 * x.size)
             count = math.prod(x.shape[axis] for axis in axes)
             with np.errstate(all="ignore"):
                 center = x.array.sum(axes, np.float64, keepdims=True) / count

@@ -11,12 +11,19 @@ from typing import Any
 from ..compiler.graph import Constant, Input, Uniform, Value, ancestry, placeholder
 from ..compiler.tiling import Array
 from ..errors import InputError, ModelError
+from ..limits import LimitError, allowance, claim_nodes
 from ..turns import breathe
 from . import operators  # noqa: F401  (importing it fills the registry)
 from .network import Network, Node, Spec
 from .registry import OPERATORS, Counted, Item, NotConstant, Operator
 
 MOST_DECIDING = 64  # elements of an input that is compiled in because it decides a shape
+
+# What a malformed node raises on its way through an operator, NumPy and the graph's constructors.
+_REFUSALS = (
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError, MemoryError),
+    *(ModelError, InputError),
+)
 
 Arguments = list[Any]
 Hook = Callable[[Node, Arguments, Callable[[], Sequence[Item]]], Sequence[Item]]
@@ -61,6 +68,11 @@ class Lowered:
 
 
 def lower(network: Network, inputs: Mapping[str, Item], hook: Hook | None = None) -> Lowered:
+    with allowance(network.nbytes):
+        return _lower(network, inputs, hook)
+
+
+def _lower(network: Network, inputs: Mapping[str, Item], hook: Hook | None) -> Lowered:
     walk = Walk(_given(network, inputs), hook)
     tail: list[Node] = []
     for node in network.nodes:
@@ -96,6 +108,7 @@ class Walk:
 
     def step(self, node: Node) -> None:
         breathe()
+        claim_nodes(1)
         arguments = [self.values[name] if name else None for name in node.inputs]
         try:
             results = (
@@ -103,9 +116,10 @@ class Walk:
                 if self._hook
                 else self.build(node, arguments)
             )
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, ModelError, InputError) as error:
+        except _REFUSALS as error:
             shapes = ", ".join(str(argument.shape) for argument in arguments if isinstance(argument, Value))
-            raise ModelError(f"{node} cannot run on inputs of shapes {shapes}: {error}") from error
+            kind = LimitError if isinstance(error, LimitError) else ModelError
+            raise kind(f"{node} cannot run on inputs of shapes {shapes}: {error}") from error
         if any(node.outputs[len(results) :]):
             raise ModelError(f"{node}: expected at most {len(results)} outputs, got {len(node.outputs)}")
         self.values.update((name, result) for name, result in zip(node.outputs, results, strict=False) if name)

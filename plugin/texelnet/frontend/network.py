@@ -102,6 +102,12 @@ class Network:
     def __post_init__(self) -> None:
         self.results = self.results or tuple(self.outputs)
 
+    @cached_property
+    def nbytes(self) -> int:
+        """Of the arrays that came with it."""
+        parts = (*self.constants.values(), *(one for node in self.nodes for one in node.attributes.values()))
+        return sum(part.nbytes for part in parts if isinstance(part, np.ndarray | Network))
+
     @property
     def captures(self) -> list[str]:
         """What a subgraph reads without making it."""

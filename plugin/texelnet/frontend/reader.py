@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,11 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from ..errors import InputError, ModelError
+from ..limits import allowance, claim_bytes
+from . import screening
 from .network import NEWEST_OPSET, OLDEST_OPSET, Network, Node, Spec, dtype_of
 
+_ONNX_ERRORS = onnx.checker.ValidationError, onnx.shape_inference.InferenceError
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -23,31 +28,37 @@ Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 def read(source: Source, outputs: Sequence[str] | None = None) -> Network:
     proto = _parse(source)
     try:
-        return _network(proto, outputs)
-    except (ValueError, TypeError, KeyError, OSError, RuntimeError, onnx.checker.ValidationError) as error:
+        with allowance():
+            return _network(proto, outputs)
+    except (ValueError, TypeError, LookupError, RuntimeError, *_ONNX_ERRORS) as error:
         raise ModelError(f"the model is malformed: {error}") from error
 
 
 def _parse(source: object) -> onnx.ModelProto:
     if not isinstance(source, onnx.ModelProto | bytes | bytearray | memoryview | str | os.PathLike):
         raise InputError(f"expected a path, bytes or an onnx.ModelProto, got {type(source).__name__}")
-    is_path = isinstance(source, str | os.PathLike)
     origin = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the data"
     try:
         if isinstance(source, onnx.ModelProto):
-            proto = source
-        elif isinstance(source, str | os.PathLike):
-            proto = onnx.load(source, format="protobuf")
+            data, proto = b"?", source
         else:
-            proto = onnx.load_from_string(bytes(source))
-    except DecodeError as error:
-        raise ModelError(f"expected an ONNX model, but {origin} is not one, or is cut short") from error
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+            data = Path(source).read_bytes() if isinstance(source, str | os.PathLike) else bytes(source)
+            proto = onnx.load_from_string(data)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    except (OSError, ValueError) as error:
         raise ModelError(f"cannot read the model {origin}: {error}") from error
     if not proto.graph.output:
-        raise ModelError(f"expected an ONNX model, but {origin} holds no graph with outputs")
-    if not is_path and any(map(onnx.external_data_helper.uses_external_data, proto.graph.initializer)):
-        raise ModelError("the model keeps its weights in other files: load it by its path")
+        fault = "a graph without outputs" if proto.graph.node else screening.diagnosis(data)
+        raise ModelError(f"expected an ONNX model, but {origin} is {fault}")
+    screening.check_size(proto)
+    if isinstance(source, str | os.PathLike):
+        try:
+            onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(source)))
+        except (OSError, ValueError, onnx.checker.ValidationError) as error:
+            raise ModelError(
+                f"cannot read the external data of {origin}, which must lie in its folder: {error}"
+            ) from error
     return proto
 
 
@@ -80,6 +91,7 @@ def _network(proto: onnx.ModelProto, wanted: Sequence[str] | None) -> Network:
 def _graph(graph: onnx.GraphProto, opset: int, wanted: Sequence[str] | None = None) -> Network:
     stored = {tensor.name: tensor for tensor in graph.initializer}
     stored |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+    screening.check_names([*stored, *(value.name for value in graph.input)], graph.node)
     names = [value.name for value in graph.output] if wanted is None else list(wanted)
     nodes, needed = _in_order(names, [_node(node, opset) for node in graph.node if any(node.output)])
     declared = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
@@ -114,6 +126,9 @@ def _in_order(names: list[str], nodes: list[Node]) -> tuple[list[Node], set[str]
 
 
 def _node(node: onnx.NodeProto, opset: int) -> Node:
+    texts = node.op_type, node.domain, *node.input, *node.output, *(one.name for one in node.attribute)
+    if corrupt := [text for text in texts if not isinstance(text, str)]:  # as protobuf gives what is not UTF-8
+        raise ModelError(f"the model is corrupt: the name {corrupt[0]!r} is not text")
     kind = node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
     attributes = {one.name: _plain(helper.get_attribute_value(one), opset) for one in node.attribute}
     name = node.name or next(filter(None, node.output))
@@ -135,9 +150,18 @@ def _plain(value: Any, opset: int) -> Any:
 
 def _array(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Any:
     if isinstance(tensor, onnx.TensorProto):
-        dtype_of(tensor.data_type)
-        return numpy_helper.to_array(tensor)
+        dtype = dtype_of(tensor.data_type)
+        if onnx.external_data_helper.uses_external_data(tensor):
+            raise ModelError("the model keeps its weights in other files: load it by its path")
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("a size is negative")
+            return numpy_helper.to_array(tensor)
+        except ValueError as error:
+            wanted = Spec(tuple(tensor.dims), dtype)
+            raise ModelError(f"the data of the tensor {tensor.name!r} is not that of {wanted}: {error}") from error
     values, places = _array(tensor.values), _array(tensor.indices)
+    claim_bytes(math.prod(tensor.dims) * values.itemsize)
     dense = np.zeros(tuple(tensor.dims), values.dtype)
     dense.put(places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape), values)
     return dense

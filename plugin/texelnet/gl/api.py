@@ -15,6 +15,7 @@ from .native import Binding
 
 ACTIVE_TEXTURE = 0x84E0
 BLEND_FACTORS = (0x80C9, 0x80C8, 0x80CB, 0x80CA)  # source and destination, of RGB and of alpha
+BUFFER_SIZE = 0x8764
 COLOR_ATTACHMENT0, DEPTH_ATTACHMENT = 0x8CE0, 0x8D00
 COLOR_BUFFER_BIT, DEPTH_BUFFER_BIT = 0x4000, 0x100
 COMPLETION_STATUS, MAX_SHADER_COMPILER_THREADS = 0x91B1, 0x91B0
@@ -26,6 +27,7 @@ CURRENT_PROGRAM = 0x8B8D
 DRAW_FRAMEBUFFER, DRAW_FRAMEBUFFER_BINDING = 0x8CA9, 0x8CA6
 FRAMEBUFFER_COMPLETE, FRAMEBUFFER_SRGB = 0x8CD5, 0x8DB9
 IMAGE_BINDING = (0x8F3A, 0x8F3B, 0x8F3C, 0x8F3D, 0x8F3E, 0x906E)  # name, level, layered, layer, access, format
+GPU_MEMORY_TOTAL_KB = 0x9048
 INT, UNSIGNED_INT, FLOAT, UNSIGNED_NORMALIZED = 0x1404, 0x1405, 0x1406, 0x8C17
 INTERNALFORMAT_SIZES = (0x8271, 0x8272, 0x8273, 0x8274)  # of red, green, blue and alpha
 INTERNALFORMAT_DEPTH_SIZE, INTERNALFORMAT_RED_TYPE = 0x8275, 0x8278
@@ -97,6 +99,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "GenQueries": (None, c_int, c_void_p),
     "GenSamplers": (None, c_int, c_void_p),
     "GenTextures": (None, c_int, c_void_p),
+    "GetBufferParameteriv": (None, c_uint, c_uint, c_void_p),
     "GetError": (c_uint,),
     "GetInternalformativ": (None, c_uint, c_uint, c_uint, c_int, c_void_p),
     "GetProgramInfoLog": (None, c_uint, c_int, c_void_p, c_void_p),

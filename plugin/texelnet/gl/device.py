@@ -22,6 +22,7 @@ from .state import Guard
 Object = TypeVar("Object", bound=Any)
 Shared = TypeVar("Shared")
 _SCRATCH_STEP = 128
+_ASSUMED_MEMORY = 8_000_000_000  # bytes, of a GPU whose driver does not say
 _HALF_EXTENSIONS = ("GL_NV_gpu_shader5", "GL_AMD_gpu_shader_half_float")
 
 
@@ -57,6 +58,8 @@ class Device:
         self.extensions = ctx.extensions
         if "GL_ARB_multi_bind" not in self.extensions:
             gl.emulate_multi_bind()
+        told = "GL_NVX_gpu_memory_info" in self.extensions and gl.get(api.GPU_MEMORY_TOTAL_KB)
+        self.memory_bytes: int = 1024 * told or _ASSUMED_MEMORY
         self._has_debugger = "GL_EXT_debug_tool" in ctx.extensions
         self.compiles_apart = "GL_ARB_parallel_shader_compile" in ctx.extensions
         if self.compiles_apart:  # NVIDIA starts no thread until this is called, even with the value that it has
@@ -129,8 +132,18 @@ class Device:
         weakref.finalize(owner, self.garbage.append, delete).atexit = False
 
     def weights(self, data: bytes, digest: bytes) -> Owned[moderngl.Buffer]:
+        return self.shared(digest, lambda: self._buffer(len(data), data))
+
+    def _buffer(self, nbytes: int, data: bytes | None = None) -> Owned[moderngl.Buffer]:
         self.guard.buffer(api.ARRAY_BUFFER)
-        return self.shared(digest, lambda: Owned(self, self.ctx.buffer(data)))
+        made = Owned(self, self.ctx.buffer(data, reserve=0 if data else nbytes))
+        if not self.gl.ask(self.gl.GetBufferParameteriv, api.ARRAY_BUFFER, api.BUFFER_SIZE):
+            raise self.no_room(f"a buffer of {nbytes:,} bytes")
+        return made
+
+    def no_room(self, what: str) -> DeviceError:
+        self.gl.GetError()  # the host would take it for its own
+        return DeviceError(f"{self.name} has no room for {what}")
 
     def constant_texture(self, texels: Array) -> Texture:
         key = hashlib.sha256(texels.data).digest(), texels.shape, texels.dtype
@@ -144,7 +157,7 @@ class Device:
         dtype = lane if isinstance(lane, str) else f"{lane.kind}{lane.itemsize}"
         made = Owned(self, self.ctx.texture((size[0], size[1]), 4, texels, dtype=dtype))
         if self.texture_parameter(made.object.glo, api.TEXTURE_WIDTH) != size[0]:
-            raise DeviceError(f"{self.name} has no room for a texture of {size[0]}×{size[1]}")
+            raise self.no_room(f"a texture of {size[0]}×{size[1]}")
         return made
 
     def scratch(
@@ -164,8 +177,7 @@ class Device:
     def scratch_buffer(self, nbytes: int) -> moderngl.Buffer:
         kept = self.spares.get("buffer")
         if kept is None or kept.object.size < nbytes:
-            self.guard.buffer(api.ARRAY_BUFFER)
-            kept = self.spares["buffer"] = Owned(self, self.ctx.buffer(reserve=roomy(nbytes)))
+            kept = self.spares["buffer"] = self._buffer(roomy(nbytes))
         return kept.object
 
     def bind(self, name: int, target: int = api.TEXTURE_2D) -> None:

@@ -13,6 +13,8 @@ import moderngl
 from ..compiler.graph import Constant, Input, Value
 from ..compiler.memory import Slot
 from ..compiler.target import GROUPS_PER_AXIS
+from ..compiler.tiling import ceil_div
+from ..errors import DeviceError
 from ..kernels.shader import Dispatch
 from ..pacing import Piece
 from ..plan import Output, Plan
@@ -28,7 +30,9 @@ Bindings = Mapping[Hashable, Any]
 
 _BETWEEN = moderngl.TEXTURE_FETCH_BARRIER_BIT | moderngl.SHADER_IMAGE_ACCESS_BARRIER_BIT
 AFTER_WRITING = _BETWEEN | moderngl.TEXTURE_UPDATE_BARRIER_BIT | moderngl.FRAMEBUFFER_BARRIER_BIT
-_FLOPS_TO_FLUSH = 10**9
+# In floating-point operations. Drivers hold commands back, so an early flush sets the GPU to work. The most
+# between later ones takes a small integrated GPU a fraction of a second.
+_FIRST_WORK, _MOST_WORK, _WORK_OF_A_BYTE = 10**9, 6 * 10**10, 8
 
 
 class _Command(NamedTuple):
@@ -56,7 +60,9 @@ class Replay:
         self._images = max([0, *(len(dispatch.writes) for dispatch in plan.dispatches)])
 
     def load(self) -> Steps[None]:
-        device, programs, queued = self.device, [], 0
+        device, programs, queued, due = self.device, [], 0, _FIRST_WORK
+        if (nbytes := self.plan.activation_bytes) > device.memory_bytes:
+            raise DeviceError(f"expected a plan within the GPU's {device.memory_bytes:,} bytes, got one of {nbytes:,}")
         sized: dict[Program, bytes] = {}
         for dispatch in self.plan.dispatches:
             programs.append(Program.shared(device, dispatch.source, dispatch.name.split()[0]))
@@ -64,9 +70,11 @@ class Replay:
         for barrier, dispatch, program in zip(self.plan.barriers, self.plan.dispatches, programs, strict=True):
             yield from program.compiling()
             self.commands.append(self._command(dispatch, program, barrier))
-            self._script += self._calls(Piece(len(self.commands) - 1, 0, dispatch.groups), sized)
-            if queued < _FLOPS_TO_FLUSH <= (queued := queued + dispatch.flops):
-                self._script.append((device.gl.Flush,))  # drivers hold commands back, and the GPU could be working
+            for piece, work in _harmless_pieces(len(self.commands) - 1, dispatch):
+                self._script += self._calls(piece, sized)
+                if (queued := queued + work) >= due:
+                    self._script.append((device.gl.Flush,))
+                    queued, due = 0, _MOST_WORK
             yield None
         self._script.append((device.gl.MemoryBarrier, AFTER_WRITING))
 
@@ -169,6 +177,14 @@ class Replay:
             return value.key
         place: Slot | Output = self.plan.places[value]
         return place.number if isinstance(place, Output) else place
+
+
+def _harmless_pieces(number: int, dispatch: Dispatch) -> list[tuple[Piece, int]]:
+    """With the work of each. A desktop's watchdog resets a GPU that spends two seconds between two flushes."""
+    work = max(dispatch.flops, _WORK_OF_A_BYTE * dispatch.nbytes)
+    count = min(ceil_div(work, _MOST_WORK), dispatch.groups) or 1
+    ends = itertools.pairwise(dispatch.groups * part // count for part in range(count + 1))
+    return [(Piece(number, *pair), work // count) for pair in ends]
 
 
 def objects(textures: Mapping[Any, Texture]) -> dict[Hashable, Any]:

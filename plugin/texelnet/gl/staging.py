@@ -10,7 +10,6 @@ import moderngl
 import numpy as np
 
 from ..compiler.tiling import Array, DType, Shape
-from ..errors import DeviceError
 from . import api
 from .device import Device, roomy
 
@@ -62,7 +61,7 @@ class _Staging:
         gl = self._device.gl
         _bind(self._device, api.COPY_READ_BUFFER, self.name)
         if not (address := gl.MapBufferRange(api.COPY_READ_BUFFER, 0, nbytes, access)):
-            raise DeviceError(f"{self._device.name} has no room for a buffer of {nbytes:,} bytes")
+            raise self._device.no_room(f"a buffer of {nbytes:,} bytes")
         try:
             yield np.ndarray(shape, lane, memoryview((ctypes.c_char * self.nbytes).from_address(address)))
         finally:

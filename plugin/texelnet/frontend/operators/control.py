@@ -11,15 +11,19 @@ import numpy as np
 from ...compiler.graph import Constant, Value, full, where
 from ...compiler.movement import concatenate, flip, pick, reshape, split, stack
 from ...errors import ModelError
+from ...limits import MOST_STEPS, LimitError, check_nodes, check_steps, claim_steps, nodes_left
 from ..network import Network, Spec
 from ..registry import Context, NotConstant, Numbers, axis_of, integer, integers, known, operator
 
-MOST_STEPS = 4096
 
-
-def check_steps(count: int) -> None:
-    if count > MOST_STEPS:
-        raise ValueError(f"expected at most {MOST_STEPS} steps to unroll, got {count}")
+def _step(context: Context, body: Network, inputs: Sequence[Any], coming: int) -> list[Any]:
+    """Refuses at once if the steps to come, this one included, would be too much at its size."""
+    check_steps(coming)
+    before = nodes_left()
+    claim_steps(1)
+    results = context.run(body, inputs)
+    check_nodes((before - nodes_left()) * (coming - 1))
+    return results
 
 
 def _either(condition: Value, chosen: Sequence[Any], otherwise: Sequence[Any]) -> list[Value]:
@@ -44,6 +48,8 @@ def branch(condition: Value, *, then_branch: Network, else_branch: Network, cont
         return tuple(context.run(then_branch if condition.array.item() else else_branch, []))
     try:
         return tuple(_either(condition, context.run(then_branch, []), context.run(else_branch, [])))
+    except LimitError:
+        raise
     except ModelError:  # perhaps in the branch that is not taken
         raise NotConstant(condition) from None
 
@@ -62,7 +68,8 @@ def loop(
         if not masked and not known(going).item():
             break
         check_steps(step + 1)
-        go_on, *results = context.run(body, [Constant(step, np.int64), going, *carried])
+        coming = most - step if most is not None and (most <= MOST_STEPS or not condition) else 1
+        go_on, *results = _step(context, body, [Constant(step, np.int64), going, *carried], coming)
         rows.append(results[len(carried) :])
         carried = _either(going, results, carried) if masked else results[: len(carried)]
         if condition:
@@ -90,8 +97,8 @@ def scan(
         check_steps(x.shape[axis])
         ordered.append([pick(flip(x, axis) if backward else x, axis, step) for step in range(x.shape[axis])])
     rows = []
-    for items in zip(*ordered, strict=True):
-        results = context.run(body, [*carried, *items])
+    for step, items in enumerate(zip(*ordered, strict=True)):
+        results = _step(context, body, [*carried, *items], len(ordered[0]) - step)
         carried = results[: len(carried)]
         rows.append(results[len(carried) :])
     scanned = body.results[len(carried) :]
@@ -111,6 +118,7 @@ def _scan_each_of_a_batch(
 ) -> tuple[Value, ...]:
     if lengths and set(integers(lengths)) != {inputs[-1].shape[1]}:
         raise ValueError("expected sequences of full length")
+    claim_steps(inputs[0].shape[0])
     items = ([pick(x, 0, item) for x in inputs] for item in range(inputs[0].shape[0]))
     runs = [
         scan(*one, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions, context=context)
@@ -146,6 +154,7 @@ def split_to_sequence(x: Value, sizes: Numbers | None = None, *, axis: int = 0, 
     if sizes is not None and known(sizes).ndim:
         return split(x, axis, integers(sizes))
     each = 1 if sizes is None else integer(sizes)
+    claim_steps(length // each)
     parts = split(x, axis, [min(each, length - start) for start in range(0, length, each)])
     return parts if keepdims or sizes is not None else [pick(part, axis, 0) for part in parts]
 

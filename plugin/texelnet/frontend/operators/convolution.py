@@ -12,6 +12,7 @@ from ...compiler.convolution import Window, convolve, convolve_transposed
 from ...compiler.graph import Constant, Value
 from ...compiler.movement import pad, per_axis, reshape
 from ...compiler.tiling import ceil_div
+from ...limits import claim_bytes
 from ..registry import Numbers, integers, operator
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
@@ -123,6 +124,7 @@ def col2im(
     places = [window.outputs(size) for window, size in zip(windows, padded, strict=True)]
     spare = [(size - window.span) % window.stride for window, size in zip(windows, padded, strict=True)]
     columns = reshape(x, (x.shape[0] * x.shape[1] // taps, taps, *places))
+    claim_bytes(12 * taps**2)
     filters = Constant(np.eye(taps).reshape(taps, 1, *block), x.dtype)
     y = conv_transpose(columns, filters, dilations=dilations, pads=pads, strides=strides, output_padding=spare)
     return reshape(y, (x.shape[0], x.shape[1] // taps, *image))

@@ -9,8 +9,9 @@ from typing import Literal
 import numpy as np
 
 from ...compiler import graph
-from ...compiler.graph import Constant, Operand, Value, apply, full
+from ...compiler.graph import Constant, Operand, Value, apply
 from ...compiler.reduction import difference
+from ...limits import claim_bytes
 from ..network import dtype_of
 from ..registry import Item, known, operator
 
@@ -177,10 +178,13 @@ def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
         if start.dtype.kind != "f"
         else max(math.ceil(np.float32(last - first) / step), 0)
     )
+    claim_bytes(24 * count)
     return Constant(first + np.arange(count) * step, start.dtype)
 
 
 @operator()
 def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     height, width = x.shape
-    return full(x.shape, np.eye(height, width, k), x.dtype if dtype is None else dtype_of(dtype))
+    wanted = x.dtype if dtype is None else dtype_of(dtype)
+    claim_bytes(x.size * wanted.itemsize)
+    return Constant(np.eye(height, width, k, wanted))

@@ -7,12 +7,13 @@ from collections import Counter
 
 import numpy as np
 
-from ...compiler.graph import Constant, Value, apply, cast, view, where
+from ...compiler.graph import Value, apply, cast, full, view, where
 from ...compiler.index import axes_of
 from ...compiler.matrix import matmul
 from ...compiler.movement import expand, move_axis, narrow, reshape, take_along, transpose
 from ...compiler.ordering import counting
 from ...compiler.reduction import total
+from ...limits import claim_steps
 from ..registry import Indices, operator
 from .reductions import extreme_position
 
@@ -50,7 +51,8 @@ def trilu(x: Value, k: Indices | None = None, *, upper: int = 1) -> Value:
 @operator()
 def det(x: Value) -> Value:
     """Gaussian elimination with partial pivoting, one column at a time."""
-    result: Value = Constant(np.ones((*x.shape[:-2], 1, 1), x.dtype))
+    claim_steps(x.shape[-1])
+    result: Value = full((*x.shape[:-2], 1, 1), 1, x.dtype)
     while size := x.shape[-1]:
         axis = x.rank - 2
         best, rows = extreme_position("maximum", abs(narrow(x, axis + 1, range(1))), axis), counting(size, axis, x.rank)

@@ -12,8 +12,8 @@ import numpy as np
 from ...compiler.graph import Checkpoint, Uniform, Value, cast, clip, full, where
 from ...compiler.matrix import matmul
 from ...compiler.movement import move_axis, pick, reshape, split, stack, take, transpose
+from ...limits import claim_steps
 from ..registry import OPERATORS, Indices, operator
-from .control import check_steps
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Activation = Callable[[Value], Value]
@@ -62,7 +62,7 @@ def _recur(
     (steps, batch, _), (sides, width, hidden) = x.shape, recurrence.shape
     if sides != 1 + (direction == "bidirectional") or hidden_size not in (None, hidden):
         raise ValueError(f"the weights do not suit the direction {direction!r} and the hidden size {hidden_size}")
-    check_steps(steps)
+    claim_steps(steps)
     functions, histories, finals = list(activations), [], []
     for number in range(sides):
         input_bias, bias = split(pick(biases, 0, number) if biases else full([2 * width], 0, x.dtype), 0, [width] * 2)

@@ -13,6 +13,7 @@ from ...compiler.graph import Constant, Value, cast, saturate, where
 from ...compiler.movement import per_axis, remap, reshape, take
 from ...compiler.reduction import total
 from ...compiler.tiling import Array
+from ...limits import claim_bytes
 from ..registry import Floats, Numbers, axes_in, integers, known, operator
 
 Transformation = Literal[
@@ -38,7 +39,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 @operator("Resize", since=10)
 def upsample(x: Value, scales: Floats, *, mode: Literal["nearest", "linear", "bilinear"] = "nearest") -> Value:
     for axis, scale in zip(range(x.rank), known(scales).astype(np.float32), strict=True):
-        places = np.arange(int(x.shape[axis] * scale), dtype=np.float32) / scale
+        places = _outputs(int(x.shape[axis] * scale)) / scale
         if mode == "nearest":
             x = _pick(x, axis, np.ceil(places) if scale < 1 else np.floor(places))
         else:
@@ -98,9 +99,14 @@ def resize(
     return reduce(lambda x, mask: where(mask, extrapolation_value, x), outside, x)
 
 
+def _outputs(count: int) -> Array:
+    claim_bytes(64 * count)  # for all the tables that follow
+    return np.arange(count, dtype=np.float32)
+
+
 def _places(mode: Transformation, length: int, count: int, scale: float, start: float, end: float) -> Array:
     """Where in the input each output lies. In float32, as other runtimes break ties."""
-    outputs = np.arange(count, dtype=np.float32)
+    outputs = _outputs(count)
     centered = (outputs + 0.5) / scale - 0.5
     match mode:
         case "half_pixel":
@@ -145,9 +151,10 @@ def _interpolate(
     shrink: float,
     exclude: bool,
 ) -> Value:
-    if np.array_equal(places, np.arange(x.shape[axis])):
+    if len(places) == x.shape[axis] and np.array_equal(places, np.arange(len(places))):
         return x
     reach = math.ceil(radius / shrink)
+    claim_bytes(64 * reach * len(places))
     taps = np.floor(places)[:, None].astype(np.int32) + np.arange(1 - reach, reach + 1, dtype=np.int32)
     weights = kernel((taps - places[:, None].astype(np.float64)) * shrink)
     if exclude:

@@ -14,6 +14,7 @@ from ...compiler.graph import Constant, Value, apply, cast, clip, full, maximum,
 from ...compiler.movement import concatenate, move_axis, narrow, per_axis, pick, reshape, take, take_along
 from ...compiler.ordering import counting
 from ...compiler.reduction import fold
+from ...limits import claim_bytes
 from ..registry import Indices, operator
 from .convolution import Sizes, conv, padding_of, taps_of, windows_of
 
@@ -100,6 +101,7 @@ def deform_conv(
     windows, outputs = windows_of(taps_of(weights, kernel_shape), strides, dilations), offset.shape[2:]
     batch, channels, *space = x.shape
     images, taps = batch * offset_group, math.prod(weights.shape[2:])
+    claim_bytes(8 * len(space) * taps)
     offset = reshape(offset, (images, taps, len(space), *outputs))
     places = []
     for axis, (window, (before, _)) in enumerate(zip(windows, padding_of(space, windows, "NOTSET", pads), strict=True)):

@@ -11,6 +11,7 @@ from ...compiler.graph import Constant, Value, full
 from ...compiler.matrix import matmul
 from ...compiler.movement import move_axis, narrow, pad_axis, pick, reshape, stack
 from ...compiler.tiling import Array, DType
+from ...limits import claim_bytes
 from ..network import dtype_of
 from ..registry import Numbers, axis_of, integer, known, operator
 
@@ -21,6 +22,7 @@ Complex = tuple[Value, Value | None]
 
 
 def _twiddles(rows: int, columns: int, length: int, sign: int) -> Array:
+    claim_bytes(24 * rows * columns)
     return np.exp(sign * 2j * np.pi / length * (np.outer(np.arange(rows), np.arange(columns)) % length))
 
 
@@ -73,6 +75,7 @@ def dft(
     x, last, to_real = move_axis(x, along, -2), x.rank - 2, inverse and onesided
     size = x.shape[last]
     length = integer(dft_length) if dft_length is not None else 2 * (size - 1) if to_real else size
+    claim_bytes(32 * length)
     if to_real:  # each bin stands for its mirror image too, but for the first and the middle one
         bins = np.arange(length)
         x = Constant((np.sign(bins) + np.sign(length - 2 * bins)).clip(0)[:, None], np.float32) * pad_axis(
@@ -121,6 +124,7 @@ def mel_weight_matrix(
     count, length = integer(bands), integer(dft_length)
     dtype: DType = dtype_of(output_datatype)
     low, high = (2595 * math.log10(1 + known(hertz).item() / 700) for hertz in (lowest, highest))
+    claim_bytes(32 * (count + 2) * (length // 2 + 1))
     mels = low + np.arange(count + 2) * (high - low) / (count + 2)
     edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // integer(sample_rate)
     bins, left, center, right = np.arange(length // 2 + 1)[:, None], edges[:-2], edges[1:-1], edges[2:]
