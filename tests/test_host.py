@@ -1,7 +1,9 @@
 """Host tensors and the CPU worker."""
 
+import gc
 import threading
 import time
+import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 
 import texelnet as tn
 from support import CARD, Graph, assert_agrees, nchw, oracle, pixels, python, texture, tiny_style
+from texelnet.gl.staging import Fence
 
 ONES = np.ones((2, 3), np.float32)
 
@@ -182,3 +185,45 @@ def test_a_gpu_worker_reads_a_host_tensor_at_each_run(ctx):
     worker.execute(tensor)
     array += 1
     assert worker.peek_output().numpy()[0, 0] == 2 and worker.run()["output"][0, 0] == 4
+
+
+def test_thousands_of_readers_may_queue_behind_a_slow_one():
+    tensor, slow, quick = tn.Tensor(ONES, device="cpu"), Future(), Future()
+    quick.set_result(None)
+    for reader in [slow, *[quick] * 2000]:
+        tensor.reuse = reader
+    assert not tensor.reuse.done()
+    slow.set_result(None)
+    assert tensor.reuse.result(60) is None
+
+
+def test_asking_a_fence_for_its_error_finishes_a_download(ctx, monkeypatch):
+    monkeypatch.setattr(Fence, "passed", lambda _: False)
+    assert tn.Tensor(ONES).to("cpu").fence.exception(60) is None
+
+
+def test_abandoned_runs_keep_nothing_for_the_garbage_collector():
+    worker, tensor, write = doubler(), tn.Tensor(array := ONES.copy(), device="cpu"), Future()
+    tensor.fence, watched = write, weakref.ref(array)
+    gc.disable()
+    try:
+        worker.execute_async(tensor)
+        worker.execute(ONES)
+        write.set_result(None)
+        worker.wait()
+        del tensor, array
+        for _ in range(50):  # the thread that skipped it may still be on its way out
+            worker.run(ONES)
+        assert watched() is None
+    finally:
+        gc.enable()
+
+
+def test_a_mask_whose_write_fails_leaves_the_state():
+    model = tn.trace(lambda x, h: {"next": x + h}, x=(2, 3), h=(2, 3))
+    worker, mask = tn.Worker(model, device="cpu", state={"h": "next"}), tn.Tensor([True, True], device="cpu")
+    worker.execute(ONES)
+    mask.fence = write = Future()
+    worker.reset_state(mask)
+    write.set_exception(ValueError())
+    np.testing.assert_array_equal(worker.run()["next"], ONES * 2)

@@ -83,9 +83,9 @@ class CpuRunner:
         return job
 
     def conclude(self, job: Job[Arrays]) -> Outputs:
-        def fed_back(state: Arrays) -> Arrays:
+        def fed_back(_: Arrays) -> Arrays:
             pairs = self._feedback.outputs.items()
-            return state if job.exception() else {name: job.result()[output].copy() for name, output in pairs}
+            return {name: job.result()[output].copy() for name, output in pairs}
 
         def output(name: str) -> HostTensor:
             array = after([self._state], lambda: job.result()[name], light=True)
@@ -119,7 +119,7 @@ class CpuRunner:
 
     def write_state(self, name: str, value: Tensor | Array) -> None:
         array = self._on_host(name, self.keep(name, value)).copy()._shared()
-        self._change_state(lambda state: state if array.exception() else state | {name: array.result()}, array)
+        self._change_state(lambda state: state | {name: array.result()}, array)
 
     def clear_state(self, rows: Tensor | slice | Array) -> None:
         marks = self._on_host("", rows).copy()._shared() if isinstance(rows, Tensor) else finished(rows)
@@ -186,8 +186,13 @@ class CpuRunner:
         return arrays
 
     def _change_state(self, change: Callable[[Arrays], Arrays], cause: Future[Any]) -> None:
+        """A cause that fails leaves the state as it was, or no later run could succeed."""
         before = self._state
-        self._state = after([before, cause], lambda: change(before.result()), light=True)
+
+        def changed() -> Arrays:
+            return before.result() if cause.exception() else change(before.result())
+
+        self._state = after([before, cause], changed, light=True)
 
 
 class _Run:

@@ -12,6 +12,14 @@ from .gl.context import current_device
 
 Result = TypeVar("Result")
 _pool = ThreadPoolExecutor(thread_name_prefix="texelnet")
+_MOST_NESTED = 16  # light jobs: each ends inside the one before it, and a long chain would overflow the stack
+
+
+class _Nesting(threading.local):
+    depth = 0
+
+
+_nesting = _Nesting()
 
 
 class Job(Future[Result]):
@@ -35,18 +43,26 @@ class Job(Future[Result]):
         _deliver(self)
         return super().result(timeout)
 
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        _deliver(self)
+        return super().exception(timeout)
+
     def skip(self) -> None:
         """Unless it has begun, do nothing. Unlike a cancelled job, it still ends only after those before it."""
         self.skipped = True
 
     def settle(self, function: Callable[[], Result]) -> None:
         if self.set_running_or_notify_cancel():
+            _nesting.depth += 1
             try:
-                if self.skipped:
-                    raise CancelledError
-                self.set_result(function())
+                if self.skipped:  # not raised, since a traceback would keep the inputs in a cycle
+                    self.set_exception(CancelledError())
+                else:
+                    self.set_result(function())
             except BaseException as error:
                 self.set_exception(error)
+            finally:
+                _nesting.depth -= 1
         self.downloads = {}
 
 
@@ -67,7 +83,7 @@ def after(before: Iterable[Future[Any]], function: Callable[[], Result], light: 
             left -= 1
             if left:
                 return
-        if light:
+        if light and (_nesting.depth < _MOST_NESTED or not waiting):
             job.settle(function)
         elif threading.main_thread().is_alive():  # at exit, the pool takes no more
             _pool.submit(job.settle, function)
