@@ -31,12 +31,17 @@ while workers[0].progress < 1:
 tensor, target = workers[1].copy_output(), contexts[1].texture((4, 4), 4)
 on_host, download = tensor.to("cpu"), tensor.download_async()
 np.testing.assert_allclose(on_host, want, atol=1e-4)
+sheet, table = contexts[1].texture((4, 2), 4), tn.Tensor.zeros((2, 2, 2, 3))
+tensor.to_texture(target, lut=sheet)
 contexts[0].__enter__()
+own = contexts[0].texture((4, 4), 4)
 np.testing.assert_allclose(workers[0].peek_output(), want, atol=1e-4)
 for call in (
     workers[1].execute, tensor.numpy, download.done, lambda: tensor.to_texture(target), (tensor + 1).numpy,
     lambda: workers[0].execute(tensor), lambda: workers[0].peek_output().to_texture(target),
-    lambda: tn.from_texture(target).numpy(),
+    lambda: tn.from_texture(target).numpy(), lambda: tn.ImageEffect(model)(target, own),
+    lambda: workers[0].peek_output().to_texture(own, lut=sheet),
+    lambda: tn.from_texture(own).to_texture(own, lut=table),
 ):
     with pytest.raises(tn.DeviceError, match="context"):
         call()
@@ -117,4 +122,31 @@ assert pushed[:2] == ["texelnet copy", "texelnet conv 3×3 3 to 1×6×12×16"] a
 @pytest.mark.parametrize("script", [name for name in dir() if name.isupper() and name not in ("OPENING", "ROOT")])
 def test_script(script):
     result = python("-c", OPENING + globals()[script], cwd=ROOT / "tests", timeout=300)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+THE_SCREEN = """
+import glfw
+from support import CARD, nchw, texture
+glfw.init()
+for hint, value in (glfw.SAMPLES, 4), (glfw.CONTEXT_VERSION_MAJOR, 4), (glfw.CONTEXT_VERSION_MINOR, 3):
+    glfw.window_hint(hint, value)
+glfw.make_context_current(glfw.create_window(64, 32, "", None, None))
+ctx = moderngl.create_context()
+screen, card, want = ctx.screen, texture(ctx, CARD), nchw(CARD[..., :3])
+screen.viewport = 7, 5, 32, 8
+tn.from_texture(card).to_texture(screen)
+np.testing.assert_allclose(tn.from_texture([screen, card], channels=3), [want[0]] * 2, atol=1e-6)
+effect = tn.ImageEffect(tn.trace(lambda x: 1 - x, x=(1, 3, None, None)), ctx)
+effect(screen, screen)
+np.testing.assert_allclose(tn.from_texture(screen, channels=3), 1 - want, atol=1e-6)
+screen.viewport = 0, 0, 0, 0  # minimized
+effect(screen, screen)
+assert ctx.error == "GL_NO_ERROR"
+"""
+
+
+def test_a_multisampled_window_as_a_source_and_a_target(display):
+    pytest.importorskip("glfw")
+    result = python("-c", OPENING + THE_SCREEN, cwd=ROOT / "tests", env=display, timeout=300)
     assert (result.returncode, result.stderr) == (0, "")

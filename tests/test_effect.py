@@ -176,3 +176,25 @@ def test_a_mask_model_with_its_size_written_in_is_resampled_to_and_black_where_e
     )
     want = tn.Worker(tn.load(models / "selfie_segmentation.onnx")).run(tn.from_image(image))["segment_back"]
     np.testing.assert_allclose(np.asarray(tn.ImageEffect(model).process(image))[..., :1], want[0] * 255, atol=0.6)
+
+
+def test_processing_an_image_does_not_put_it_on_the_screen(ctx):
+    effect, source = tn.ImageEffect(inverter(), ctx, budget_ms=1e-6), texture(ctx, CARD[..., :3])
+    target = ctx.texture((32, 8), 3)
+    while not effect.ready:
+        effect(source, target)
+    assert effect.process(Image.new("RGB", (9, 9), "red")).getpixel((4, 4)) == (0, 255, 255)
+    for _ in range(3):
+        effect(source, target)
+        np.testing.assert_array_equal(pixels(target), 255 - CARD[..., :3])
+
+
+def test_a_bad_scale_or_source(ctx):
+    effect, source = tn.ImageEffect(inverter(), ctx), texture(ctx, CARD)
+    for scale in 0, np.inf, "half":
+        with pytest.raises(tn.InputError, match="render_scale"):
+            effect.render_scale = scale
+    (closed := tn.from_texture(source)).close()
+    for bad in closed, [source, source]:
+        with pytest.raises(tn.InputError, match="one picture"):
+            effect(bad, source)

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import texelnet as tn
-from support import Graph, assert_agrees, error, freed, never_waiting, oracle, session_of, tiny_style
+from support import CARD, Graph, assert_agrees, error, freed, nchw, never_waiting, oracle, session_of, texture, tiny_style
 
 DEVICES = ["gpu", "cpu"]
 
@@ -198,3 +198,50 @@ def test_max_batch_refuses_a_model_that_padding_would_change(ctx, mix):
 def test_max_batch_needs_a_free_batch(ctx):
     with pytest.raises(tn.InputError, match="dynamic=True"):
         tn.Worker(tn.load(tiny_style(free=False)[1]), max_batch=2)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_picture_as_state_has_the_models_channels_and_range(ctx, device):
+    model = tn.trace(lambda x, last: {"next": x + last}, x=(1, 3, 8, 32), last=(1, 3, 8, 32))
+    model.input_range = (0, 255)
+    worker = tn.Worker(model, device=device, state={"last": "next"})
+    worker.execute_async(np.ones((1, 3, 8, 32), np.float32))
+    worker.state["last"] = tn.from_texture(texture(ctx, CARD))
+    worker.wait()
+    np.testing.assert_allclose(worker.run()["next"], nchw(CARD[..., :3]) * 255 + 1, atol=1e-4)
+
+
+def test_two_resampled_pictures_stay_apart_in_a_padded_batch(ctx):
+    model = tn.trace(lambda a, b: {"p": a * 2, "q": b * 2}, a=("batch", 3, 4, 4), b=("batch", 6, 4, 4))
+    first, second = texture(ctx, CARD), texture(ctx, 255 - CARD)
+    inputs = {"a": tn.from_texture(first), "b": tn.from_texture([second, second], stack="channels")}
+    assert_agrees(tn.Worker(model, max_batch=2).run(inputs), tn.Worker(model).run(inputs), 1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("call", ["execute", "execute_async"])
+def test_a_refused_run_leaves_a_sliced_one_going(ctx, device, call):
+    worker = tn.Worker(tn.trace(lambda x: x * 2, x=("batch", 3)), device=device, max_batch=2)
+    steps = worker.execute_async(rows(1, 2))
+    with pytest.raises(tn.InputError, match="max_batch"):
+        getattr(worker, call)(rows(1, 2, 3))
+    assert list(steps)[-1:] == [1]
+    np.testing.assert_array_equal(worker.peek_output(), rows(2, 4))
+
+
+def test_a_loop_that_follows_progress_goes_on_after_a_failed_run():
+    worker = tn.Worker(tn.load(tiny_style()[1]), device="cpu")
+    worker.run(np.zeros((1, 3, 12, 16), np.float32))
+    with pytest.raises(tn.ModelError):
+        list(worker.execute_async(np.zeros((1, 3, 13, 15), np.float32)))
+    assert worker.progress == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_preparation_outlives_a_borrowed_example(ctx, device):
+    first, second = (tn.Worker(tn.trace(lambda x: x * 2, x=("batch", 3)), device=device) for _ in range(2))
+    first.execute(rows(1, 2))
+    preparation = second.prepare(first.peek_output(), block=False)
+    first.execute()
+    preparation.wait()
+    assert preparation.done()

@@ -13,7 +13,6 @@ import numpy as np
 
 from .batching import Batching
 from .compiler.tiling import Array, Shape
-from .engine import evaluate
 from .feedback import Feedback, mask_of
 from .host import HostTensor
 from .jobs import Job, after, finished, outwait
@@ -22,7 +21,7 @@ from .report import Memory, Profile, Timing
 from .runner import Inputs, Outputs
 from .sessions import Sessions
 from .tensor import Tensor
-from .turns import Steps
+from .turns import Steps, awaiting
 from .views import PictureView
 
 Arrays = dict[str, Array]
@@ -102,9 +101,7 @@ class CpuRunner:
         }
         arrays = {name: np.broadcast_to(np.zeros((), specs[name].dtype), shape) for name, shape in shapes.items()}
         job = after(list(self._queued)[-1:], lambda: self._sessions.obtain(model, self._with_state(arrays, {})))
-        while not job.done():
-            yield True
-        job.result()
+        return awaiting(job)
 
     def read_state(self, name: str, inputs: Inputs) -> Tensor:
         state, fed = self._state, {other: self._on_host(other, value)._shared() for other, value in inputs.items()}
@@ -163,9 +160,7 @@ class CpuRunner:
 
     def _on_host(self, name: str, tensor: Tensor) -> HostTensor:
         if isinstance(tensor, PictureView):
-            tensor = Tensor._of(
-                tensor._gpu, evaluate(tensor._gpu, tensor._feed(self.model.inputs[name], self.model.input_range))
-            )
+            tensor = tensor._as_input(self.model.inputs[name], self.model.input_range)
         host = tensor.to("cpu")
         assert isinstance(host, HostTensor)
         return host

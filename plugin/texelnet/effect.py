@@ -5,23 +5,25 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
+from numbers import Real
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from .compiler.tiling import storage_for
 from .conversions import Range, is_grey
-from .errors import InputError, ModelError
+from .errors import DeviceError, InputError, ModelError
 from .fitting import Fit, Fitter, Size
 from .framing import Frame, checked_size
 from .gl.context import Context, attach
 from .gl.drawing import FLOATS, Canvas, Finish, Framing, Picture, Window, draw
-from .gl.surfaces import Drawable, Rectangle
+from .gl.surfaces import Drawable, Rectangle, is_minimized
 from .gpu_runner import GpuRunner
 from .model import Model
 from .presenting import photograph, picture_of, present
 from .recent import Recent
 from .sources import from_image, from_texture
+from .tensor import Tensor
 from .transfer import Held
 from .turns import Preparation, Steps, at_once, finish, in_turns
 from .views import Layer, PictureView, Request
@@ -40,6 +42,8 @@ class _Begun(NamedTuple):
     fit: Fit
     colours: Held | None
     """The source, if the model has only its luma."""
+    kept: Tensor | None = None
+    """The result, where the worker has since run on another picture."""
 
 
 class ImageEffect:
@@ -60,8 +64,6 @@ class ImageEffect:
         render_scale: float = 1.0,
     ) -> None:
         self.worker, self._gpu = Worker(model, ctx, precision=precision), attach(ctx)
-        if not render_scale > 0:
-            raise InputError(f"expected a positive render_scale, got {render_scale}")
         seconds_of(budget_ms)
         self.model, self.output_range = model, model.output_range
         self.budget_ms, self.render_scale = budget_ms, render_scale
@@ -73,6 +75,16 @@ class ImageEffect:
         self._coming: tuple[Size, Preparation] | None = None
         self._running: tuple[_Begun, Iterator[float]] | None = None
         self._shown: _Begun | None = None
+
+    @property
+    def render_scale(self) -> float:
+        return self._render_scale
+
+    @render_scale.setter
+    def render_scale(self, share: float) -> None:
+        if not (isinstance(share, Real) and 0 < share < np.inf):
+            raise InputError(f"expected a positive render_scale, got {share!r}")
+        self._render_scale = float(share)
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +101,9 @@ class ImageEffect:
         **other_inputs: Input,
     ) -> None:
         with self.worker._open() as gpu:
-            layer = (source if isinstance(source, PictureView) else from_texture(source, gpu.ctx))._layers[0]
+            if is_minimized(source):
+                return
+            layer = self._layer_of(source)
             self._set(other_inputs)
             size = self._scaled(layer.window[2:])
             if fit := self._fit_for(size):
@@ -110,8 +124,12 @@ class ImageEffect:
         with self.worker._open() as gpu:
             self._set(other_inputs)
             finish(self._preparing(size := self._scaled(layer.window[2:]), block=True))
+            shown = self._shown if self.budget_ms else None  # later calls show it until their next result
+            shown = shown and shown._replace(kept=self._output(shown).copy())
             self._advance(layer, self._fits[size], None)
             picture, window, chroma = self._result()
+            if self.budget_ms:
+                self._shown = shown
             result = photograph(gpu, picture, (int(window[2]), int(window[3])), window, chroma)
             if layer.texels.channels < 4:
                 return result.convert("RGB") if result.getchannel("A").getextrema() == (255, 255) else result
@@ -126,6 +144,17 @@ class ImageEffect:
     @cached_property
     def _card(self) -> Layer:
         return from_image(_test_card(), self.worker.ctx)._layers[0]
+
+    def _layer_of(self, source: Drawable | PictureView) -> Layer:
+        view = source if isinstance(source, PictureView) else from_texture(source, self._gpu.ctx)
+        if view._gpu is not self._gpu:
+            raise DeviceError("expected a source of the effect's own OpenGL context, got one from another")
+        if len(view._layers) != 1:
+            raise InputError(f"expected one picture as the source, got {view}")
+        return view._layers[0]
+
+    def _output(self, shown: _Begun) -> Tensor:
+        return self.worker.peek_output(self._fitter.output) if shown.kept is None else shown.kept
 
     def _set(self, other_inputs: Mapping[str, Input]) -> None:
         self.worker._set(other_inputs)
@@ -211,8 +240,8 @@ class ImageEffect:
     def _result(self) -> tuple[Picture, Window, tuple[Picture, Window] | None]:
         """The model's output, the part of it that the source fills, and any colours to add."""
         assert self._shown and self.output_range
-        ((size, padded), colours), (black, white) = self._shown, self.output_range
-        output = self.worker.peek_output(self._fitter.output)
+        ((size, padded), colours, _), (black, white) = self._shown, self.output_range
+        output = self._output(self._shown)
         picture, channels = output._picture(
             layout=output._known_layout() or self._fitter.layout,
             scale=1 / (white - black),

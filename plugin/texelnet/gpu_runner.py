@@ -67,11 +67,16 @@ class GpuRunner:
         )
 
     def prepare(self, inputs: Inputs, examples: Mapping[str, Tensor | Shape], block: bool) -> Steps[None]:
-        engine, samples = self.engine, {name: self._samples(name, one) for name, one in examples.items()}
-        for form in range(max(map(len, samples.values()), default=1)):
-            feeds, _ = self.feeds({**inputs, **{name: forms[-form] for name, forms in samples.items()}})
-            loaded = yield from engine.loading(feeds, at_once if block else in_turns)
-            yield from engine.warming(loaded)
+        """Takes the forms now: a borrowed tensor may expire before the first step."""
+        samples = {name: self._samples(name, one) for name, one in examples.items()}
+        count = max(map(len, samples.values()), default=1)
+        variants = [{name: forms[-form] for name, forms in samples.items()} for form in range(count)]
+        return self._preparing([self.feeds({**inputs, **variant})[0] for variant in variants], block)
+
+    def _preparing(self, variants: list[dict[str, Feed]], block: bool) -> Steps[None]:
+        for feeds in variants:
+            loaded = yield from self.engine.loading(feeds, at_once if block else in_turns)
+            yield from self.engine.warming(loaded)
         # Conversions and transfers would else compile at their first use.
         lanes = {lane_type(spec.dtype) for spec in (*self.model.inputs.values(), *self.model.outputs.values())}
         for program in [plain_program(self.gpu), *(one for lane in lanes for one in copy_programs(self.gpu, lane))]:
@@ -193,9 +198,11 @@ class GpuRunner:
         storage = self.engine.storage(with_size(form.shape, axis, rows), form.dtype)
 
         def filled() -> Held:
-            source = (
-                Tiled(feed.bind(role)[0], form.storage) if isinstance(form, Stored) else evaluate(self.gpu, feed).tiled
-            )
+            bound = feed.bind(role)  # or it would be drawn to the scratch textures of the run's first input
+            if isinstance(form, Stored):
+                source = Tiled(bound[0], form.storage)
+            else:
+                source = evaluate(self.gpu, feed._replace(bind=lambda _: bound)).tiled
             return self.engine.room(role, storage, form.dtype).fill(source, axis=axis)
 
         return Feed(Stored(storage, form.dtype), lambda _: [filled().texture.object], lambda: filled().numpy())

@@ -12,12 +12,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .compiler.tiling import Array, DType, Shape, storage_for
-from .errors import InputError
+from .errors import DeviceError, InputError
 from .gl import api
+from .gl.context import attach
 from .gl.device import Device
 from .gl.drawing import Lookup, Volume
 from .gl.formats import format_of
-from .gl.surfaces import Drawable, Surface, device_of
+from .gl.surfaces import Drawable, Surface, check_alive
 from .transfer import Held
 
 Domain = tuple[tuple[float, ...], tuple[float, ...]]
@@ -49,9 +50,8 @@ class Lut:
     def lookups(self, gpu: Device) -> tuple[Lookup | None, Lookup | None]:
         if gpu not in self._uploaded:
             curves = None if self.curves is None else _uploaded_curves(gpu, np.asarray(self.curves))
-            table = (
-                None if self.table is None else _room_for(gpu, self.table.shape, self.table.dtype).upload(self.table)
-            )
+            array = np.asarray(self.table)
+            table = None if self.table is None else _room_for(gpu, array.shape, array.dtype).upload(array)
             self._uploaded[gpu] = [curves, table]
         (curves, table), (low, high) = self._uploaded[gpu], self.curves_domain
         return (
@@ -66,14 +66,15 @@ def lookups(gpu: Device, lut: Any) -> tuple[Lookup | None, Lookup | None]:
         lut = load_lut(lut)
     if isinstance(lut, Lut):
         return lut.lookups(gpu)
+    if isinstance(lut, Volume | Held) and (lut.gpu if isinstance(lut, Held) else attach(lut.ctx)) is not gpu:
+        raise DeviceError("expected a LUT of the tensor's own OpenGL context, got one from another")
     if isinstance(lut, Volume):
-        if lut.ctx is not gpu.ctx:
-            raise InputError("expected a LUT of the tensor's own OpenGL context, got one from another")
+        check_alive(lut)
         internal = gpu.texture_parameter(lut.glo, api.TEXTURE_INTERNAL_FORMAT, api.TEXTURE_3D)
         _check_floats(format_of(gpu, internal).lane)
         return None, Lookup(lut, lut.size, srgb=format_of(gpu, internal).srgb)
     if isinstance(lut, Drawable):
-        return None, _sheet(Surface.of(device_of(lut), lut))
+        return None, _sheet(Surface.of(gpu, lut))
     if isinstance(lut, Held):
         return None, _tiles(_room_for(gpu, lut.shape, lut.dtype, reused=True).fill(lut.tiled))
     array = np.asarray(lut)

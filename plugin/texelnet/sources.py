@@ -89,11 +89,12 @@ def from_texture(
     if not things:
         raise InputError("expected one or more textures, got none")
     gpu, layers, window = device_of(things[0], ctx), [], None if crop is None else checked_crop(crop)
+    cropped = crop is not None
     for thing in things:
         surface = Surface.of(gpu, thing, attachment)
+        cropped = cropped or any(surface.area[:2])  # the screen's viewport may start anywhere
         texels = _texels(surface.area, surface.format, surface.is_plain, origin == "bottom", bool(linear))
         layers.append(Layer(_swizzled(texels, swizzle), window or (0, 0, *surface.area[2:]), surface))
-    cropped = crop is not None or any(surface.area[:2])  # the screen's viewport may start anywhere
     return PictureView(gpu, layers, _request(channels, size, layout, stack, cropped, fit, fill), scale, bias)
 
 

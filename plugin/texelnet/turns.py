@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 Steps = Generator[bool | None, None, Result]
@@ -75,6 +75,12 @@ def at_once(function: Callable[[], Result]) -> Steps[Result]:
     """As `in_turns`, for a caller who waits anyway."""
     yield None
     return function()
+
+
+def awaiting(work: Future[Any]) -> Steps[None]:
+    while not work.done():
+        yield True
+    work.result()
 
 
 def finish(steps: Steps[Result]) -> Result:

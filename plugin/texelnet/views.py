@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,9 +22,6 @@ from .gl.surfaces import Surface
 from .presenting import coloured, picture_of
 from .tensor import Tensor
 from .transfer import Held
-
-if TYPE_CHECKING:
-    pass
 
 _FLOAT = np.dtype(np.float32)
 
@@ -125,6 +122,10 @@ class PictureView(Tensor):
             return super()._picture(batch, from_channel, layout, scale, bias)
         picture, count = self._layers[0].picture("shown"), self._layers[0].texels.channels  # straight from the source
         return coloured(picture, count, tuple(np.multiply(four(scale, 1), picture.scale)), four(bias, 0)), count
+
+    def _as_input(self, spec: Spec, range_: Range | None) -> Tensor:
+        """A copy, with the channels, size and range that it would have as this input."""
+        return Tensor._of(self._gpu, evaluate(self._gpu, self._feed(spec, range_)))
 
     def _computed(self) -> Held:
         """The source as it is now, tiled."""

@@ -24,6 +24,7 @@ from .model import Model
 from .runner import Outputs, Run, Runner
 from .tensor import Tensor, as_array
 from .turns import Preparation, Steps, finish
+from .views import PictureView
 
 Input = Tensor | ArrayLike
 Inputs = Input | Mapping[str, Input]
@@ -100,10 +101,11 @@ class Worker:
     def execute(self, inputs: Inputs | None = None) -> None:
         """Queue a run and return at once."""
         with self._open():
-            self._begin(inputs)
+            self._take(inputs)
             for tensor in self._outputs.values():  # before the run overwrites them
                 tensor._release_leaf()
             self._conclude(self._runner.run(self._inputs))
+            self._abandon()  # only now, so that a call that is refused leaves a sliced run going
 
     def execute_async(self, inputs: Inputs | None = None, *, budget_ms: float | None = None) -> Iterator[float]:
         """Capture the inputs, and give an iterator. Each step queues `budget_ms` of GPU time, else one dispatch.
@@ -112,8 +114,10 @@ class Worker:
         """
         budget = seconds_of(budget_ms)
         with self._open():
-            self._begin(inputs)
-            self._run, self.progress = self._runner.start(self._inputs, budget), 0.0
+            self._take(inputs)
+            run = self._runner.start(self._inputs, budget)
+            self._abandon()
+            self._run, self.progress = run, 0.0
         return iter(partial(self._advance, self._run), None)
 
     def peek_output(self, name: str | None = None) -> Tensor:
@@ -188,10 +192,9 @@ class Worker:
             raise DeviceError("expected an open worker, got one that is closed")
         return self._runner.scope
 
-    def _begin(self, inputs: Inputs | None) -> None:
+    def _take(self, inputs: Inputs | None) -> None:
         if inputs is not None:
             self._set(self._named(inputs))
-        self._abandon()
 
     def _abandon(self) -> None:
         if self._run:
@@ -209,6 +212,7 @@ class Worker:
                 outputs, self.progress = run.advance(hurry), run.progress
             except Exception:
                 self._abandon()
+                self.progress = float(bool(self._outputs))  # as before this run, so that a loop starts the next
                 raise
             if outputs:
                 self._conclude(outputs)
@@ -243,6 +247,8 @@ class Worker:
         """All are checked before any is kept, so a bad call changes nothing."""
         for name, value in {name: self._checked(name, value) for name, value in inputs.items()}.items():
             if name in self._feedback.outputs:
+                if isinstance(value, PictureView):
+                    value = value._as_input(self.model.inputs[name], self.model.input_range)
                 self._edit_state(self._runner.write_state, name, value)
                 continue
             borrowed = any(value is output for output in self._outputs.values())  # which the next run ends

@@ -37,6 +37,11 @@ def device_of(thing: object, ctx: Context | None = None) -> Device:
     return attach(ctx)
 
 
+def is_minimized(thing: object) -> bool:
+    """Whether this is the screen, and has no pixels."""
+    return isinstance(thing, Framebuffer) and not thing.glo and 0 in thing.viewport[2:]
+
+
 @dataclass(slots=True)
 class Named:
     """A texture that is not moderngl's, whose wrappers of such leak."""
@@ -93,7 +98,7 @@ class Surface:
                 return Surface(device, named, *_describe(device, named))
         if thing.ctx is not device.ctx and device_of(thing) is not device:
             raise DeviceError("expected a texture or target of the tensor's own OpenGL context, got one from another")
-        _check_alive(thing)
+        check_alive(thing)
         if not isinstance(thing, Framebuffer):
             if (description := device.descriptions.get(thing)) is None:
                 with device:
@@ -103,7 +108,9 @@ class Surface:
             # OpenGL cannot tell the window's size, but a program keeps the screen's viewport at it.
             area = (0, 0, *thing.size) if thing.glo else thing.viewport
             return Surface(device, thing, area, _FOREIGN if thing.glo else _SCREEN)
-        parts: dict[object, Any] = {**dict(enumerate(thing.color_attachments or ())), "depth": thing.depth_attachment}
+        if thing.color_attachments is None:
+            raise InputError(f"expected a framebuffer that moderngl made, to read its attachment {attachment!r}")
+        parts: dict[object, Any] = {**dict(enumerate(thing.color_attachments)), "depth": thing.depth_attachment}
         if (part := parts.get(attachment)) is None:
             present = [name for name, one in parts.items() if one is not None]
             raise InputError(f"expected one of the framebuffer's attachments {present}, got {attachment!r}")
@@ -111,7 +118,7 @@ class Surface:
 
     def readable(self, role: object) -> Sampled:
         """A texture with what the surface shows now. Samples are resolved as by a blit."""
-        _check_alive(self.thing)
+        check_alive(self.thing)
         if self.is_plain:
             assert isinstance(self.thing, Sampled)
             return self.thing
@@ -223,6 +230,6 @@ def _extent(area: Rectangle) -> tuple[int, int]:
     return area[0] + area[2], area[1] + area[3]
 
 
-def _check_alive(thing: Sampled | Framebuffer | moderngl.Renderbuffer) -> None:
+def check_alive(thing: Sampled | Framebuffer | moderngl.Renderbuffer | moderngl.Texture3D) -> None:
     if not isinstance(thing, Named) and isinstance(thing.mglo, moderngl.InvalidObject):
         raise InputError(f"expected a live {type(thing).__name__.lower()}, got one that was released")
