@@ -73,6 +73,10 @@ def neural_texture(g, x):
     return g.Sigmoid(g.Conv(g.PRelu(hidden, g.normal(10, 1, 1)), g.weights(3, 10, 1, 1), g.normal(3)))
 
 
+def grouped(g, x):
+    return g.Conv(g.Tanh(g.Conv(x, g.weights(15, 2, 1, 1), group=3)), g.weights(5, 3, 1, 1), group=5)
+
+
 def channels_last(g, x):
     return g.Tanh(g.MatMul(g.Relu(g.MatMul(x, g.weights(2, 9))), g.weights(9, 4)))
 
@@ -84,6 +88,7 @@ def channels_last(g, x):
         (distance_field, (30, 3), 1),
         (classifier, (30, 6), 1),
         (neural_texture, (1, 8, 5, 6), 1),
+        (grouped, (1, 6, 5, 6), 1),
         (channels_last, (1, 5, 6, 2), 3),
     ],
 )

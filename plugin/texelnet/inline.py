@@ -183,13 +183,16 @@ class _Inliner(Emitter):
             left, right = operation.inputs
             pairs = [((*place[:-1], as_index(k)), (*place[:-2], as_index(k), place[-1])) for k in range(left.shape[-1])]
             return self._sum([(self._factor(left, a), self._factor(right, b)) for a, b in pairs])
-        if isinstance(operation, Convolution) and operation.groups == 1 and operation.windows == (Window(1),) * 2:
+        if isinstance(operation, Convolution) and operation.windows == (Window(1),) * 2:
             (x, weights), zero = operation.inputs, as_index(0)
-            channels = map(as_index, range(x.shape[1]))
+            group, each = place[1].offset * operation.groups // weights.shape[1], weights.shape[2]  # of all four lanes
             return self._sum(
                 [
-                    (self._factor(x, _at(place, 1, k)), self.value(weights, (zero, place[1], k, zero, zero)))
-                    for k in channels
+                    (
+                        self._factor(x, _at(place, 1, k + group * each)),
+                        self.value(weights, (zero, place[1], k, zero, zero)),
+                    )
+                    for k in map(as_index, range(each))
                 ]
             )
         if not isinstance(operation, Reduction | Moments):
