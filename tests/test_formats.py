@@ -316,8 +316,24 @@ def test_a_tensor_is_uploaded_to_from_a_view(ctx):
         (lambda ctx: tn.from_buffer(ctx.buffer(reserve=80), (2, 3), stride=8), "stride of at least 12"),
         (lambda ctx: tn.from_buffer(b"bytes", 1), "got bytes"),
         (lambda ctx: tn.Tensor([1.0]).to_buffer(ctx.buffer(reserve=8), offset=2), "multiples of 4"),
+        (lambda ctx: tn.Tensor([1.0]).to_buffer(ctx.buffer(reserve=8), offset=None), "offset to be a whole number"),
+        (lambda ctx: tn.from_image(CARD).to_image(from_channel=1.5), "from_channel to be a whole number"),
+        (lambda ctx: tn.from_image(CARD).to_source([1, 2], batch=0.5), "batch to be a whole number"),
+        (lambda ctx: tn.from_image(CARD, size=(1, (2, 3))), "two positive integers"),
+        (lambda ctx: tn.Tensor([1.0], max_texture_size=2.5), "max_texture_size"),
     ],
 )
 def test_bad_arguments(ctx, call, message):
     with pytest.raises(tn.InputError, match=message):
         call(ctx)
+
+
+def test_numpys_unsigned_integers_serve_as_sizes_and_offsets(ctx):
+    target, buffer = ctx.texture((32, 8), 4), ctx.buffer(np.arange(100, dtype=np.float32))
+    view = tn.from_image(CARD, size=np.uint8([32, 8]))
+    view.to_texture(
+        target, viewport=np.uint16([0, 0, 32, 8]), lut=tn.Lut(np.indices((2, 2, 2)).T.astype(float).tolist())
+    )
+    np.testing.assert_array_equal(pixels(target), CARD)
+    assert tn.from_buffer(buffer, np.uint32(3)).numpy().tolist() == [0, 1, 2]
+    assert tn.from_buffer(buffer, -1, offset=np.uint8(8), stride=np.uint8(200)).numpy().tolist() == [2, 52]

@@ -5,7 +5,19 @@ import onnx
 import pytest
 
 import texelnet as tn
-from support import CARD, Graph, assert_agrees, error, freed, nchw, never_waiting, oracle, session_of, texture, tiny_style
+from support import (
+    CARD,
+    Graph,
+    assert_agrees,
+    error,
+    freed,
+    nchw,
+    never_waiting,
+    oracle,
+    session_of,
+    texture,
+    tiny_style,
+)
 
 DEVICES = ["gpu", "cpu"]
 
@@ -245,3 +257,11 @@ def test_a_preparation_outlives_a_borrowed_example(ctx, device):
     first.execute()
     preparation.wait()
     assert preparation.done()
+
+
+@pytest.mark.parametrize("bad", [slice(0, 1.5), slice(0, 2, 0)])
+def test_a_bad_slice_loses_no_state(counter, bad):
+    counter.execute(rows(1, 2))
+    with pytest.raises(tn.InputError, match="slice"):
+        counter.reset_state(bad)
+    assert totals(counter) == [1, 2]

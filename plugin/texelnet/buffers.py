@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .compiler.tiling import DType, Shape, lane_type, storage_for
-from .conversions import Range
+from .conversions import Range, spacing, whole_numbers
 from .errors import DeviceError, InputError
 from .feeds import Feed
 from .frontend.network import Spec
@@ -61,19 +62,16 @@ def from_buffer(
     `offset`, and the `stride` of the first axis, are in bytes: they pick a field from an array of structs. The first
     size may be -1, for as many rows as there are. A 64-bit dtype is read from 32-bit elements.
     """
-    sizes, dtype = np.array(shape, ndmin=1), np.dtype(dtype)
-    if (
-        sizes.ndim > 1
-        or sizes.size > MAX_RANK
-        or (sizes.size and (sizes.dtype.kind != "i" or sizes[0] < -1 or np.any(sizes[1:] < 0)))
-    ):
+    sizes, dtype = whole_numbers(shape if np.iterable(shape) else [shape]), np.dtype(dtype)
+    if sizes is None or len(sizes) > MAX_RANK or (sizes and min([sizes[0] + 1, *sizes[1:]]) < 0):
         raise InputError(
             f"expected a shape of at most {MAX_RANK} sizes, of which only the first may be -1, got {shape!r}"
         )
     if not isinstance(buffer, Buffer):
         raise InputError(f"expected a moderngl.Buffer, got {type(buffer).__name__}")
     gpu, lane = attach(buffer.ctx), lane_type(dtype)
-    if sizes.size and sizes[0] == -1:
-        row = int(sizes[1:].prod()) * lane.itemsize
-        sizes[0] = max((buffer.size - offset - row) // (stride or row or 1) + 1, 0)
-    return BufferView(gpu, lambda: in_buffer(gpu, buffer, tuple(map(int, sizes)), lane, offset, stride), dtype)
+    offset, stride = spacing(offset, stride)
+    if sizes and sizes[0] == -1:
+        row = math.prod(sizes[1:]) * lane.itemsize
+        sizes = max((buffer.size - offset - row) // (stride or row or 1) + 1, 0), *sizes[1:]
+    return BufferView(gpu, lambda: in_buffer(gpu, buffer, sizes, lane, offset, stride), dtype)

@@ -54,6 +54,8 @@ class ImageEffect:
     that much GPU time and shows the last result. At a new size it rescales through an old one until that is compiled.
     """
 
+    _render_scale: float
+
     def __init__(
         self,
         model: Model,

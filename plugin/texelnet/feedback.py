@@ -9,6 +9,7 @@ import numpy as np
 
 from .batching import batch_axes, with_size
 from .compiler.tiling import Array, Shape
+from .conversions import whole_numbers
 from .errors import InputError
 from .model import Model
 
@@ -55,6 +56,11 @@ class Feedback:
 def checked_rows(rows: Any) -> slice | Array:
     """A slice, a mask or numbers, safe from later changes by the caller."""
     if isinstance(rows, slice):
+        if (
+            whole_numbers(one for one in (rows.start, rows.stop, rows.step) if one is not None) is None
+            or rows.step == 0
+        ):
+            raise InputError(f"expected a slice of whole numbers, with a step other than 0, got {rows!r}")
         return rows
     array = np.array(sorted(rows) if isinstance(rows, set | frozenset) else rows, ndmin=1)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "biu"):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
+from .conversions import whole_numbers
 from .errors import InputError
 from .gl.drawing import Framing, Numbers, Size, Window
 
@@ -24,9 +23,9 @@ def checked_crop(crop: Window) -> Window:
 
 
 def checked_size(size: Size) -> Size:
-    if np.shape(size) != (2,) or np.asarray(size).dtype.kind != "i" or min(size) < 1:
+    if not (sides := whole_numbers(size)) or len(sides) != 2 or min(sides) < 1:
         raise InputError(f"expected a size of two positive integers, width and height, got {size!r}")
-    return int(size[0]), int(size[1])
+    return sides[0], sides[1]
 
 
 def size_of(window: Window) -> Size:

@@ -30,7 +30,15 @@ class HostTensor(Tensor):
     _reuse: Future[Any]
     _ctx: Context | None = None
 
-    def __init__(self, array: ArrayLike, ctx: Context | None = None, *, name: str | None = None, **_: object) -> None:
+    def __init__(
+        self,
+        array: ArrayLike,
+        ctx: Context | None = None,
+        *,
+        device: str = "cpu",
+        name: str | None = None,
+        max_texture_size: int | None = None,
+    ) -> None:
         array = as_array(array, for_gpu=False)
         lane_type(array.dtype)  # refuses text and the like
         self._array = finished(array)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .compiler.tiling import Storage, Tiling, storage_for
-from .conversions import check_choice, sizes_by_letter
+from .conversions import check_choice, sizes_by_letter, whole_number, whole_numbers
 from .errors import InputError
 from .gl.device import Device
 from .gl.drawing import FLOATS, Canvas, Finish, Framing, Numbers, Picture, Size, Window, draw
@@ -43,6 +43,7 @@ def _picture(
 
 def _locate(tiling: Tiling, layout: str, batch: int, first: int) -> tuple[Size, Size, str, tuple[int, ...], int]:
     sizes = sizes_by_letter(tiling.shape, layout)
+    batch, first = whole_number("batch", batch), whole_number("from_channel", first)
     for name, index, size in ("batch", batch, sizes["N"]), ("from_channel", first, sizes["C"]):
         if not 0 <= index < size or not tiling.texels:
             raise InputError(f"expected {name} within a tensor of shape {tiling.shape} as {layout}, got {index}")
@@ -148,12 +149,8 @@ def _in_bytes(picture: Picture) -> Picture:
 
 
 def _checked(viewport: Rectangle) -> Rectangle:
-    if (
-        np.shape(viewport) != (4,)
-        or np.asarray(viewport).dtype.kind != "i"
-        or min(viewport[2:]) < 0
-        or max(map(abs, viewport)) > 1 << 24
-    ):
+    numbers = whole_numbers(viewport) or ()
+    if len(numbers) != 4 or min(numbers[2:]) < 0 or max(map(abs, numbers)) > 1 << 24:
         raise InputError(f"expected a viewport of four integers: x, y, width and height, got {viewport!r}")
-    x, y, width, height = map(int, viewport)
+    x, y, width, height = numbers
     return x, y, width, height

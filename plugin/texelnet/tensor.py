@@ -13,7 +13,7 @@ from . import calls, conversions, luts
 from .arithmetic import Arithmetic
 from .compiler.graph import Constant, placeholder
 from .compiler.tiling import Array, DType, Shape, Tiling, lane_type, overflow, storage_for
-from .conversions import PerChannel, Range, check_choice, four
+from .conversions import PerChannel, Range, check_choice, four, spacing
 from .engine import compute
 from .errors import DeviceError, InputError
 from .feeds import Feed
@@ -243,7 +243,7 @@ class Tensor(Arithmetic):
         """Write the elements in row-major order, on the GPU. `offset` and the first axis's `stride` are in bytes."""
         with self._gpu as gpu:
             held = self._held()
-            copy(gpu, held.tiled, in_buffer(gpu, buffer, held.shape, lane_type(held.dtype), offset, stride))
+            copy(gpu, held.tiled, in_buffer(gpu, buffer, held.shape, lane_type(held.dtype), *spacing(offset, stride)))
 
     def bind(self, program: Any, name: str, unit: int) -> None:
         """Set a moderngl program's sampler `name` and its `Tiling name_tiling`, and bind the texture to a unit."""

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from . import report
 from .batching import Batching, with_size
 from .compiler.tiling import Array, Shape
-from .conversions import check_choice
+from .conversions import check_choice, whole_number
 from .cpu_runner import CpuRunner
 from .errors import DeviceError, InputError
 from .feedback import Feedback, checked_rows
@@ -51,7 +51,7 @@ class Worker:
         self.model, self.precision, self.device = model, precision, device
         self._feedback = Feedback(model, {} if state is None else state)
         self._batching = None if max_batch is None else Batching(model, max_batch)
-        options = None if seed is None else int(seed), self._feedback, self._batching
+        options = None if seed is None else whole_number("seed", seed), self._feedback, self._batching
         self._runner: Runner
         if device == "gpu":
             gpu = attach(ctx)
@@ -170,6 +170,7 @@ class Worker:
 
     def profile(self, runs: int = 5) -> report.Profile:
         """Run on the inputs that are set, and give the median GPU time of each dispatch."""
+        runs = whole_number("runs", runs, 1)
         with self._open():
             self.execute()
             return self._runner.profile(self._inputs, runs)

@@ -114,7 +114,7 @@ def in_buffer(device: Device, buffer: Buffer, shape: Shape, lane: DType, offset:
             f"expected an offset and a stride in multiples of {lane.itemsize} bytes, and a stride of at least {row}, "
             f"got {offset} and {stride}"
         )
-    line = Packed(buffer, shape, lane, int(offset) // lane.itemsize, stride and int(stride) // lane.itemsize)
+    line = Packed(buffer, shape, lane, offset // lane.itemsize, stride and stride // lane.itemsize)
     if (needed := span(line) * lane.itemsize) > buffer.size:
         raise InputError(f"expected a buffer of at least {needed} bytes for {lane} {shape}, got {buffer.size}")
     return line

@@ -7,6 +7,7 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
+from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 import moderngl
@@ -112,11 +113,11 @@ class Device:
     def target(self, precision: str = "fp32", max_texture_size: int | None = None) -> Target:
         if precision not in ("fp32", "fp16"):
             raise InputError(f"expected the precision 'fp32' or 'fp16', got {precision!r}")
-        if max_texture_size is not None and max_texture_size < 1:
-            raise InputError(f"expected a positive max_texture_size, got {max_texture_size}")
+        if max_texture_size is not None and not (isinstance(max_texture_size, Integral) and max_texture_size > 0):
+            raise InputError(f"expected a positive max_texture_size, got {max_texture_size!r}")
         half = precision == "fp16"
         extension = next((name for name in _HALF_EXTENSIONS if half and name in self.extensions), None)
-        return Target(min(max_texture_size or self.max_texture_size, self.max_texture_size), half, extension)
+        return Target(min(int(max_texture_size or self.max_texture_size), self.max_texture_size), half, extension)
 
     def shared(self, key: Hashable, make: Callable[[], Shared]) -> Shared:
         """The object made for this key, for as long as anyone holds it."""
