@@ -227,3 +227,32 @@ def test_a_mask_whose_write_fails_leaves_the_state():
     worker.reset_state(mask)
     write.set_exception(ValueError())
     np.testing.assert_array_equal(worker.run()["next"], ONES * 2)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_random_numbers_do_not_repeat_after_a_new_size_or_constant(seed):
+    g = Graph()
+    model = tn.load(g.model(g.Mul(g.RandomUniformLike(g.noise(1, 3)), ONES[0])), dynamic=True)
+    worker = tn.Worker(model, device="cpu", seed=seed)
+    results = [worker.run(ONES[:1]), worker.run(ONES)]
+    model.constants["c0"] = ONES[0]
+    results.append(worker.run(ONES[:1]))
+    assert len({one["v1_0"][0].tobytes() for one in results}) == 3
+
+
+def test_work_that_is_left_at_exit_fails_quietly():
+    script = """
+import atexit, numpy as np, texelnet as tn
+from concurrent.futures import Future
+worker, x = tn.Worker(tn.trace(lambda x: x * 2, x=(2,)), device="cpu"), tn.Tensor(np.ones(2, "f4"), device="cpu")
+x.fence = write = Future()
+worker.execute(x)
+atexit.register(lambda: (write.set_result(None), print(worker.peek_output().fence.exception(60))))
+"""
+    result = python("-c", script, timeout=120)
+    assert "main thread" in result.stdout and not result.stderr
+
+
+def test_an_old_dropout_is_given_no_seed():
+    g = Graph(opset=10)
+    g.check(g.Dropout(g.noise(2, 3)), device="cpu", seed=1)

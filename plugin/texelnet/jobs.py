@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from .errors import DeviceError
 from .gl.context import current_device
@@ -85,8 +85,11 @@ def after(before: Iterable[Future[Any]], function: Callable[[], Result], light: 
                 return
         if light and (_nesting.depth < _MOST_NESTED or not waiting):
             job.settle(function)
-        elif threading.main_thread().is_alive():  # at exit, the pool takes no more
-            _pool.submit(job.settle, function)
+        else:
+            try:
+                _pool.submit(job.settle, function)
+            except RuntimeError:  # once the main thread has ended, the pool takes no more
+                job.settle(_too_late)
         del function  # futures keep their callbacks, and this one would keep all earlier jobs
 
     for future in [*waiting, finished(None)]:
@@ -102,6 +105,10 @@ def outwait(future: Future[Any]) -> None:
     """Block until it has ended, well or not."""
     _deliver(future)
     wait([joined(future)])
+
+
+def _too_late() -> NoReturn:
+    raise DeviceError("expected the main thread to outlive all work on the CPU, but it has ended")
 
 
 def _is_done(future: Future[Any]) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import random
 import threading
 from collections.abc import Hashable, Mapping
@@ -55,6 +54,7 @@ class Sessions:
         self.name = f"onnxruntime {onnxruntime.__version__}"
         self._runtime, self._seed, self._lock = onnxruntime, seed, threading.Lock()
         self._recent: Recent[Session] = Recent(8)
+        self._runs = 0
 
     def obtain(self, model: Model, arrays: Mapping[str, Array]) -> Any:
         """A function from these inputs to the outputs."""
@@ -67,28 +67,36 @@ class Sessions:
         def make() -> Session:
             if (session := model.compiled.get(key)) is None:
                 network = model.written(stand_ins(arrays) if resized else None)
-                session = model.compiled[key] = Session(self._runtime, self._adapted(network, model))
+                # onnxruntime starts each session's streams anew, so equal seeds would repeat an earlier one's numbers.
+                seeds = random.Random(None if self._seed is None else f"{self._seed} {self._runs} {shapes}")
+                session = model.compiled[key] = Session(self._runtime, _adapted(network, model, seeds))
             return session
 
         with self._lock:
             session = self._recent.obtain(key, make)
-        return lambda inputs: session.run({**inputs, **live})
+
+        def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
+            self._runs += 1
+            return session.run({**inputs, **live})
+
+        return run
 
     def trim(self, keep: int = 1) -> None:
         self._recent = Recent(self._recent.capacity, list(self._recent.items())[::-1][:keep])
 
-    def _adapted(self, network: Network, model: Model) -> Network:
-        live, numbers = model.constants.live, itertools.count()
 
-        def seeded(node: Node) -> Node:
-            if self._seed is None or not is_random(node.kind) or "seed" in node.attributes:
-                return node
-            seed = random.Random(f"{self._seed} {next(numbers)}").getrandbits(23)
-            return replace(node, attributes=node.attributes | {"seed": seed})
+def _adapted(network: Network, model: Model, seeds: random.Random) -> Network:
+    live = model.constants.live
 
-        return Network(
-            list(map(seeded, network.nodes)),
-            {name: array for name, array in network.constants.items() if name not in live},
-            model.inputs | {name: Spec(array.shape, array.dtype) for name, array in live.items()},
-            dict.fromkeys(network.outputs, UNKNOWN),
-        )
+    def seeded(node: Node) -> Node:
+        idle = node.kind == "Dropout" and len(node.inputs) < 3  # it has no training mode, and before opset 12 no seed
+        if idle or not is_random(node.kind) or "seed" in node.attributes:
+            return node
+        return replace(node, attributes=node.attributes | {"seed": seeds.getrandbits(23)})
+
+    return Network(
+        list(map(seeded, network.nodes)),
+        {name: array for name, array in network.constants.items() if name not in live},
+        model.inputs | {name: Spec(array.shape, array.dtype) for name, array in live.items()},
+        dict.fromkeys(network.outputs, UNKNOWN),
+    )
