@@ -1,7 +1,9 @@
 """Host tensors and the CPU worker."""
 
+import gc
 import threading
 import time
+import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 
 import texelnet as tn
 from support import CARD, Graph, assert_agrees, nchw, oracle, pixels, python, texture, tiny_style
+from texelnet.gl.staging import Fence
 
 ONES = np.ones((2, 3), np.float32)
 
@@ -182,3 +185,74 @@ def test_a_gpu_worker_reads_a_host_tensor_at_each_run(ctx):
     worker.execute(tensor)
     array += 1
     assert worker.peek_output().numpy()[0, 0] == 2 and worker.run()["output"][0, 0] == 4
+
+
+def test_thousands_of_readers_may_queue_behind_a_slow_one():
+    tensor, slow, quick = tn.Tensor(ONES, device="cpu"), Future(), Future()
+    quick.set_result(None)
+    for reader in [slow, *[quick] * 2000]:
+        tensor.reuse = reader
+    assert not tensor.reuse.done()
+    slow.set_result(None)
+    assert tensor.reuse.result(60) is None
+
+
+def test_asking_a_fence_for_its_error_finishes_a_download(ctx, monkeypatch):
+    monkeypatch.setattr(Fence, "passed", lambda _: False)
+    assert tn.Tensor(ONES).to("cpu").fence.exception(60) is None
+
+
+def test_abandoned_runs_keep_nothing_for_the_garbage_collector():
+    worker, tensor, write = doubler(), tn.Tensor(array := ONES.copy(), device="cpu"), Future()
+    tensor.fence, watched = write, weakref.ref(array)
+    gc.disable()
+    try:
+        worker.execute_async(tensor)
+        worker.execute(ONES)
+        write.set_result(None)
+        worker.wait()
+        del tensor, array
+        for _ in range(50):  # the thread that skipped it may still be on its way out
+            worker.run(ONES)
+        assert watched() is None
+    finally:
+        gc.enable()
+
+
+def test_a_mask_whose_write_fails_leaves_the_state():
+    model = tn.trace(lambda x, h: {"next": x + h}, x=(2, 3), h=(2, 3))
+    worker, mask = tn.Worker(model, device="cpu", state={"h": "next"}), tn.Tensor([True, True], device="cpu")
+    worker.execute(ONES)
+    mask.fence = write = Future()
+    worker.reset_state(mask)
+    write.set_exception(ValueError())
+    np.testing.assert_array_equal(worker.run()["next"], ONES * 2)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_random_numbers_do_not_repeat_after_a_new_size_or_constant(seed):
+    g = Graph()
+    model = tn.load(g.model(g.Mul(g.RandomUniformLike(g.noise(1, 3)), ONES[0])), dynamic=True)
+    worker = tn.Worker(model, device="cpu", seed=seed)
+    results = [worker.run(ONES[:1]), worker.run(ONES)]
+    model.constants["c0"] = ONES[0]
+    results.append(worker.run(ONES[:1]))
+    assert len({one["v1_0"][0].tobytes() for one in results}) == 3
+
+
+def test_work_that_is_left_at_exit_fails_quietly():
+    script = """
+import atexit, numpy as np, texelnet as tn
+from concurrent.futures import Future
+worker, x = tn.Worker(tn.trace(lambda x: x * 2, x=(2,)), device="cpu"), tn.Tensor(np.ones(2, "f4"), device="cpu")
+x.fence = write = Future()
+worker.execute(x)
+atexit.register(lambda: (write.set_result(None), print(worker.peek_output().fence.exception(60))))
+"""
+    result = python("-c", script, timeout=120)
+    assert "main thread" in result.stdout and not result.stderr
+
+
+def test_an_old_dropout_is_given_no_seed():
+    g = Graph(opset=10)
+    g.check(g.Dropout(g.noise(2, 3)), device="cpu", seed=1)

@@ -5,13 +5,21 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from .errors import DeviceError
 from .gl.context import current_device
 
 Result = TypeVar("Result")
 _pool = ThreadPoolExecutor(thread_name_prefix="texelnet")
+_MOST_NESTED = 16  # light jobs: each ends inside the one before it, and a long chain would overflow the stack
+
+
+class _Nesting(threading.local):
+    depth = 0
+
+
+_nesting = _Nesting()
 
 
 class Job(Future[Result]):
@@ -35,18 +43,26 @@ class Job(Future[Result]):
         _deliver(self)
         return super().result(timeout)
 
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        _deliver(self)
+        return super().exception(timeout)
+
     def skip(self) -> None:
         """Unless it has begun, do nothing. Unlike a cancelled job, it still ends only after those before it."""
         self.skipped = True
 
     def settle(self, function: Callable[[], Result]) -> None:
         if self.set_running_or_notify_cancel():
+            _nesting.depth += 1
             try:
-                if self.skipped:
-                    raise CancelledError
-                self.set_result(function())
+                if self.skipped:  # not raised, since a traceback would keep the inputs in a cycle
+                    self.set_exception(CancelledError())
+                else:
+                    self.set_result(function())
             except BaseException as error:
                 self.set_exception(error)
+            finally:
+                _nesting.depth -= 1
         self.downloads = {}
 
 
@@ -67,10 +83,13 @@ def after(before: Iterable[Future[Any]], function: Callable[[], Result], light: 
             left -= 1
             if left:
                 return
-        if light:
+        if light and (_nesting.depth < _MOST_NESTED or not waiting):
             job.settle(function)
-        elif threading.main_thread().is_alive():  # at exit, the pool takes no more
-            _pool.submit(job.settle, function)
+        else:
+            try:
+                _pool.submit(job.settle, function)
+            except RuntimeError:  # once the main thread has ended, the pool takes no more
+                job.settle(_too_late)
         del function  # futures keep their callbacks, and this one would keep all earlier jobs
 
     for future in [*waiting, finished(None)]:
@@ -86,6 +105,10 @@ def outwait(future: Future[Any]) -> None:
     """Block until it has ended, well or not."""
     _deliver(future)
     wait([joined(future)])
+
+
+def _too_late() -> NoReturn:
+    raise DeviceError("expected the main thread to outlive all work on the CPU, but it has ended")
 
 
 def _is_done(future: Future[Any]) -> bool:

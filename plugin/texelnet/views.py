@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .compiler.tiling import Array, DType, Shape, Storage, storage_for
-from .conversions import PerChannel, Pictures, Range, Texels, four, input_layout, is_grey
+from .conversions import PerChannel, Pictures, Range, Texels, four, input_layout, is_grey, whole_number
 from .engine import evaluate
 from .errors import DeviceError, InputError
 from .feeds import Feed
@@ -22,9 +22,6 @@ from .gl.surfaces import Surface
 from .presenting import coloured, picture_of
 from .tensor import Tensor
 from .transfer import Held
-
-if TYPE_CHECKING:
-    pass
 
 _FLOAT = np.dtype(np.float32)
 
@@ -97,7 +94,7 @@ class PictureView(Tensor):
 
         The last axis may hold several points, as a box does. The size is that of the model that was last fed.
         """
-        array = np.asarray(points, float)
+        array, batch = np.asarray(points, float), whole_number("batch", batch)
         if not array.ndim or array.shape[-1] % 2 or not 0 <= batch < len(self._layers):
             raise InputError(f"expected pairs of x and y, and a batch within the view, got {array.shape} and {batch}")
         size = self._fed_size or size_of(self._layers[batch].window)
@@ -125,6 +122,10 @@ class PictureView(Tensor):
             return super()._picture(batch, from_channel, layout, scale, bias)
         picture, count = self._layers[0].picture("shown"), self._layers[0].texels.channels  # straight from the source
         return coloured(picture, count, tuple(np.multiply(four(scale, 1), picture.scale)), four(bias, 0)), count
+
+    def _as_input(self, spec: Spec, range_: Range | None) -> Tensor:
+        """A copy, with the channels, size and range that it would have as this input."""
+        return Tensor._of(self._gpu, evaluate(self._gpu, self._feed(spec, range_)))
 
     def _computed(self) -> Held:
         """The source as it is now, tiled."""
