@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .compiler.tiling import DType, Shape, lane_type, storage_for
 from .conversions import Range, spacing, whole_numbers
-from .errors import DeviceError, InputError
+from .errors import DeviceError, InputError, expecting
 from .feeds import Feed
 from .frontend.network import Spec
 from .gl.context import attach
@@ -62,7 +62,8 @@ def from_buffer(
     `offset`, and the `stride` of the first axis, are in bytes: they pick a field from an array of structs. The first
     size may be -1, for as many rows as there are. A 64-bit dtype is read from 32-bit elements.
     """
-    sizes, dtype = whole_numbers(shape if np.iterable(shape) else [shape]), np.dtype(dtype)
+    with expecting("a dtype"):
+        sizes, dtype = whole_numbers(shape if np.iterable(shape) else [shape]), np.dtype(dtype)
     if sizes is None or len(sizes) > MAX_RANK or (sizes and min([sizes[0] + 1, *sizes[1:]]) < 0):
         raise InputError(
             f"expected a shape of at most {MAX_RANK} sizes, of which only the first may be -1, got {shape!r}"

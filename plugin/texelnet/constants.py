@@ -12,7 +12,7 @@ from .compiler.graph import Constant
 from .compiler.placement import fits_half
 from .compiler.schedule import SMALL_CONSTANT
 from .compiler.tiling import Array
-from .errors import InputError
+from .errors import InputError, expecting
 from .frontend.network import Network, Spec
 
 
@@ -47,7 +47,8 @@ class Constants(Mapping[str, Array]):
     def __setitem__(self, name: str, value: ArrayLike) -> None:
         if name not in self:
             raise InputError(f"expected the name of one of the model's {len(self)} constants, got {name!r}")
-        old, given = self[name], np.asarray(value)
+        with expecting(f"an array for the constant {name!r}"):
+            old, given = self[name], np.asarray(value)
         with np.errstate(all="ignore"):
             array = given.astype(old.dtype) if given.dtype.kind in "biuf" else given
         whole = old.dtype.kind == "f" or np.array_equal(array, given)

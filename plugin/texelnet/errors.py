@@ -1,5 +1,8 @@
 """Everything that texelnet raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """The base of all texelnet errors."""
@@ -15,3 +18,12 @@ class InputError(Error):
 
 class DeviceError(Error):
     """OpenGL is missing, too old or out of room, or an object was used in the wrong context."""
+
+
+@contextmanager
+def expecting(what: str) -> Iterator[None]:
+    """Around the conversion of an argument, by NumPy or Python."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise InputError(f"expected {what}: {error}") from None

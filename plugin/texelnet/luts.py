@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .compiler.tiling import Array, DType, Shape, storage_for
-from .errors import DeviceError, InputError
+from .errors import DeviceError, InputError, expecting
 from .gl import api
 from .gl.context import attach
 from .gl.device import Device
@@ -77,17 +77,20 @@ def lookups(gpu: Device, lut: Any) -> tuple[Lookup | None, Lookup | None]:
         return None, _sheet(Surface.of(gpu, lut))
     if isinstance(lut, Held):
         return None, _tiles(_room_for(gpu, lut.shape, lut.dtype, reused=True).fill(lut.tiled))
-    array = np.asarray(lut)
+    with expecting("a LUT as an array"):
+        array = np.asarray(lut)
     return None, _tiles(_room_for(gpu, array.shape, array.dtype, reused=True).upload(array))
 
 
 def load_lut(path: str | os.PathLike[str]) -> Lut:
     """Read a .cube file, in Adobe's or Resolve's dialect: a 3D table, 1D curves, or both."""
+    with expecting("the path of a .cube file"):
+        path = os.fspath(path)
     try:
         status = os.stat(path)
         return _read(os.path.abspath(path), status.st_mtime_ns, status.st_size)
     except (OSError, ValueError) as error:
-        raise InputError(f"expected a .cube file, but cannot read {os.fspath(path)!r}: {error}") from None
+        raise InputError(f"expected a .cube file, but cannot read {path!r}: {error}") from None
 
 
 @lru_cache(maxsize=8)

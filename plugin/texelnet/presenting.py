@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ from .transfer import Held
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_LETTERS = "[rgba01]{4} [rgba]*"
 _BYTES = Format(sized_format("u1"), 4, "u1")
 
 
@@ -80,7 +82,7 @@ def present(
 ) -> None:
     """Draw a picture, or a window of it, over a target."""
     check_choice("origin", origin, ["bottom", "top"])
-    if len(finish.swizzle) != 4 or finish.swizzle.strip("rgba01") or finish.mask.strip("rgba"):
+    if not finish.swizzle == finish.mask == "rgba" and not re.fullmatch(_LETTERS, f"{finish.swizzle} {finish.mask}"):
         got = f"{finish.swizzle!r}, {finish.mask!r}"
         raise InputError(f"expected a swizzle of four of 'rgba01' and a mask of 'rgba', got {got}")
     surface = Surface.of(gpu, target)

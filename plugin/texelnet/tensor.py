@@ -15,7 +15,7 @@ from .compiler.graph import Constant, placeholder
 from .compiler.tiling import Array, DType, Shape, Tiling, lane_type, overflow, storage_for
 from .conversions import PerChannel, Range, check_choice, four, spacing
 from .engine import compute
-from .errors import DeviceError, InputError
+from .errors import DeviceError, InputError, expecting
 from .feeds import Feed
 from .frontend.network import Spec
 from .gl import api
@@ -74,7 +74,9 @@ class Tensor(Arithmetic):
     def zeros(
         cls, shape: int | Sequence[int], dtype: DTypeLike = np.float32, ctx: Context | None = None, **options: Any
     ) -> Tensor:
-        return Tensor(np.zeros(shape, dtype), ctx, **options)
+        with expecting("a shape and a dtype"):
+            zeros = np.zeros(shape, dtype)
+        return Tensor(zeros, ctx, **options)
 
     @staticmethod
     def _of(
@@ -265,6 +267,8 @@ class Tensor(Arithmetic):
         bias: PerChannel | None = None,
     ) -> tuple[Picture, int]:
         """One image, and the number of its channels."""
+        if layout is not None:
+            check_choice("layout", layout, conversions.LAYOUTS)
         black, white = self._range or (0, 1)
         numbers = four(scale, 1 / (white - black)), four(bias, -black / (white - black))
         return picture_of(self._held(), layout or self._layout(), batch, from_channel, *numbers)
@@ -345,10 +349,8 @@ def tensor_glsl() -> str:
 
 
 def as_array(value: ArrayLike, for_gpu: bool = True) -> Array:
-    try:
+    with expecting(f"an array, got {type(value).__name__}"):
         array = np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"expected an array, got {type(value).__name__}: {error}") from None
     if array.dtype.kind == "O":
         raise InputError(f"expected a tensor or an array of numbers, got {type(value).__name__}")
     if array.ndim > MAX_RANK:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from .compiler.tiling import Array, DType, Shape, Storage, storage_for
 from .conversions import PerChannel, Pictures, Range, Texels, four, input_layout, is_grey, whole_number
 from .engine import evaluate
-from .errors import DeviceError, InputError
+from .errors import DeviceError, InputError, expecting
 from .feeds import Feed
 from .framing import Frame, size_of
 from .frontend.network import Spec
@@ -94,7 +94,8 @@ class PictureView(Tensor):
 
         The last axis may hold several points, as a box does. The size is that of the model that was last fed.
         """
-        array, batch = np.asarray(points, float), whole_number("batch", batch)
+        with expecting("points as numbers"):
+            array, batch = np.asarray(points, float), whole_number("batch", batch)
         if not array.ndim or array.shape[-1] % 2 or not 0 <= batch < len(self._layers):
             raise InputError(f"expected pairs of x and y, and a batch within the view, got {array.shape} and {batch}")
         size = self._fed_size or size_of(self._layers[batch].window)
