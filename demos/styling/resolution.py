@@ -11,7 +11,7 @@ from stage import Area, Size, Stage, fitted
 
 TRIAL_PIXELS = 256 * 144
 _LEAST_PIXELS = 128 * 72
-_INTERACTIVE = 0.2  # seconds for a run
+_INTERACTIVE = 0.1  # seconds for a run
 
 
 @dataclass

@@ -16,7 +16,7 @@ from ..gl.context import attach
 from ..report import Profile
 from ..worker import Worker
 from . import files, samples
-from .options import files_read, load_model
+from .options import count, files_read, load_model
 from .terminal import say
 
 _SECONDS, _FEWEST_FRAMES, _MOST_FRAMES = 2, 3, 1000  # unless told how many frames
@@ -34,7 +34,7 @@ class _Frame(NamedTuple):
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     samples.add_options(parser)
-    parser.add_argument("--frames", type=_count, help=f"how many to time; default: those that fit in {_SECONDS} s")
+    parser.add_argument("--frames", type=count, help=f"how many to time; default: those that fit in {_SECONDS} s")
     parser.add_argument("--trace", type=Path, metavar="FILE.json", help="write a trace that Perfetto opens")
 
 
@@ -73,12 +73,6 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
-    return int(text)
-
-
 def _time(worker: Worker) -> _Frame:
     start = perf_counter()
     worker.execute()
@@ -87,17 +81,17 @@ def _time(worker: Worker) -> _Frame:
     return _Frame(start, queued, perf_counter())
 
 
-def _time_many(worker: Worker, count: int | None) -> list[_Frame]:
+def _time_many(worker: Worker, wanted: int | None) -> list[_Frame]:
     _time(worker)  # drivers finish a program's setup in its first uses
-    frames = [_time(worker) for _ in range(count or _FEWEST_FRAMES)]
-    while not count and len(frames) < _MOST_FRAMES and frames[-1].done - frames[0].start < _SECONDS:
+    frames = [_time(worker) for _ in range(wanted or _FEWEST_FRAMES)]
+    while not wanted and len(frames) < _MOST_FRAMES and frames[-1].done - frames[0].start < _SECONDS:
         frames.append(_time(worker))
     return frames
 
 
-def _time_with_download(worker: Worker, count: int) -> float:
+def _time_with_download(worker: Worker, runs: int) -> float:
     worker.run()  # which may compile the nodes that follow a size that depends on data
-    return statistics.median(timeit.repeat(worker.run, number=1, repeat=count))
+    return statistics.median(timeit.repeat(worker.run, number=1, repeat=runs))
 
 
 def _trace(frames: Sequence[_Frame], profile: Profile) -> dict[str, Any]:

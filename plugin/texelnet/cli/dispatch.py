@@ -7,10 +7,10 @@ import signal
 from collections.abc import Sequence
 
 from ..errors import Error
-from . import bench, check, info, inspect, run, stylize
+from . import bench, check, info, inspect, run, stylize, tune
 from .terminal import warn
 
-_COMMANDS = {"stylize": stylize, "run": run, "inspect": inspect, "bench": bench, "check": check, "info": info}
+_COMMANDS = {one.__name__.rpartition(".")[2]: one for one in (stylize, run, inspect, bench, tune, check, info)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,7 +11,6 @@ from ..errors import DeviceError
 from ..gl.context import attach
 from .terminal import say
 
-_SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 _EXTRAS = {"video": "av", "cpu": "onnxruntime"}
 _ADVICE = {
     "linux": """Install EGL and a driver. Mesa has those for AMD and Intel, and a software renderer:
@@ -42,7 +41,7 @@ def execute(arguments: argparse.Namespace) -> int:
     _show("OpenGL", gpu.ctx.info["GL_VERSION"])
     _show("Textures", f"up to {gpu.max_texture_size} texels a side")
     _show("fp16", f"storage and arithmetic ({extension})" if extension else "storage only")
-    if any(name in gpu.name.lower() for name in _SOFTWARE_RENDERERS):
+    if gpu.is_software:
         say("This device draws on the CPU, which is slow. If there is a GPU, install its driver.")
     return 0
 

@@ -102,3 +102,9 @@ def _value(model: Model, name: str, text: str) -> Array:
         return numbers if declared is None else numbers.reshape(sizes)
     except (ValueError, OverflowError) as error:
         raise InputError(f"expected {model.inputs[name]} for {name!r}, got {text!r}: {error}") from None
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)

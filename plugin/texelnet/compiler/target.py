@@ -10,6 +10,9 @@ SHARED_BYTES = 32 * 1024
 GROUPS_PER_AXIS = 65_535
 BUFFER_BYTES = 1 << 24
 
+Tuned = frozenset[tuple[str, str]]
+"""Problems, and the configuration that was measured to be the fastest for each, as text."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -17,3 +20,6 @@ class Target:
     half_storage: bool = False
     half_extension: str | None = None
     """The GLSL extension that gives `f16vec4` arithmetic, when that is to be used."""
+    software: bool = False
+    """A few cores of the CPU, which need no crowd of threads to be busy."""
+    tuned: Tuned = frozenset()

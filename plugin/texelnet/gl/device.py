@@ -7,12 +7,14 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 import moderngl
 
-from ..compiler.target import Target
+from .. import winners
+from ..compiler.target import Target, Tuned
 from ..compiler.tiling import Array, DType, ceil_div
 from ..errors import DeviceError, InputError
 from ..recent import Recent
@@ -23,6 +25,7 @@ from .state import Guard
 Object = TypeVar("Object", bound=Any)
 Shared = TypeVar("Shared")
 _SCRATCH_STEP = 128
+_SOFTWARE = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 _ASSUMED_MEMORY = 8_000_000_000  # bytes, of a GPU whose driver does not say
 _HALF_EXTENSIONS = ("GL_NV_gpu_shader5", "GL_AMD_gpu_shader_half_float")
 
@@ -46,6 +49,8 @@ class Device:
         self.guard = Guard(gl)
         self.garbage: deque[Callable[[], None]] = deque()  # what deletes each dropped object
         self.name: str = gl.GetString(api.RENDERER).decode()
+        self.driver = f"{self.name} {gl.GetString(api.VERSION).decode()}"
+        self.is_software = any(word in self.name.lower() for word in _SOFTWARE)
         self.max_texture_size = gl.get(api.MAX_TEXTURE_SIZE)
         self.plans: Recent[Any] = Recent(64)  # of views and operators, which have no worker to hold them
         self.spares: dict[Hashable, Any] = {}  # whatever is kept only to be used again
@@ -120,7 +125,12 @@ class Device:
             raise InputError(f"expected a positive max_texture_size, got {max_texture_size!r}")
         half = precision == "fp16"
         extension = next((name for name in _HALF_EXTENSIONS if half and name in self.extensions), None)
-        return Target(min(int(max_texture_size or self.max_texture_size), self.max_texture_size), half, extension)
+        limit = min(int(max_texture_size or self.max_texture_size), self.max_texture_size)
+        return Target(limit, half, extension, self.is_software, self._tuned)
+
+    @cached_property
+    def _tuned(self) -> Tuned:
+        return winners.read(self.driver)
 
     def shared(self, key: Hashable, make: Callable[[], Shared]) -> Shared:
         """The object made for this key, for as long as anyone holds it."""

@@ -46,9 +46,11 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         isinstance(weights, Constant)
         and x.dtype.kind == "f"
         and _suits_winograd(weights, vertical, horizontal, narrow),
+        progress.target.software,
     )
     layer = replace(problem, images=0, height=0, width=0)
-    blocking = progress.choices[layer] = conv_blocking.choose(problem, progress.familiar.get(layer))
+    measured = conv_blocking.tuned(problem, progress.target)
+    blocking = progress.choices[layer] = measured or conv_blocking.choose(problem, progress.familiar.get(layer))
     tiles_y, tiles_x, blocks = blocking.grid(problem)
     shader, kind = Shader(progress), source.vector(x.dtype)
 
@@ -99,40 +101,40 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         transform = {"TRADE_ROWS": blocking.trade_rows(problem), "STRETCH": stretch, "POINT_SCALE": str(point_scale)}
     name = f"conv {vertical.taps}×{horizontal.taps} {x.shape[1]} to {describe(step.shape)}"
     patch_height, patch_width = blocking.patch(problem)
-    return [
-        shader.finish(
-            "winograd.comp" if blocking.winograd else "conv.comp",
-            f"{name}, Winograd" if blocking.winograd else name,
-            batch * groups * blocks * tiles_y * tiles_x,
-            2 * result.size * inputs * problem.taps // (1 + blocking.winograd),
-            VALUE=kind,
-            HALF=half,
-            MOMENTS=problem.moments,
-            THREADS=blocking.threads,
-            SLICE_WEIGHTS=each,
-            THREADS_X=blocking.threads_x,
-            THREADS_Y=blocking.threads_y,
-            THREADS_Z=blocking.threads_z,
-            ROWS=blocking.rows,
-            SLICES=blocking.slices,
-            STAGE=blocking.stage,
-            LANES=problem.lanes,
-            PATCH_HEIGHT=patch_height,
-            PATCH_WIDTH=patch_width,
-            TILES_Y=own(tiles_y),
-            TILES_X=own(tiles_x),
-            BLOCKS=blocks,
-            FILTER_GROUPS=groups,
-            INPUT_SLICES=problem.input_slices,
-            INPUT_HEIGHT=own(x.shape[2]),
-            INPUT_WIDTH=own(x.shape[3]),
-            OUTPUT_SLICES=problem.output_slices,
-            OUTPUT_HEIGHT=own(height),
-            OUTPUT_WIDTH=own(width),
-            **window,
-            **transform,
-        )
-    ]
+    dispatch = shader.finish(
+        "winograd.comp" if blocking.winograd else "conv.comp",
+        f"{name}, Winograd" if blocking.winograd else name,
+        batch * groups * blocks * tiles_y * tiles_x,
+        2 * result.size * inputs * problem.taps // (1 + blocking.winograd),
+        VALUE=kind,
+        HALF=half,
+        MOMENTS=problem.moments,
+        THREADS=blocking.threads,
+        SLICE_WEIGHTS=each,
+        THREADS_X=blocking.threads_x,
+        THREADS_Y=blocking.threads_y,
+        THREADS_Z=blocking.threads_z,
+        ROWS=blocking.rows,
+        SLICES=blocking.slices,
+        STAGE=blocking.stage,
+        LANES=problem.lanes,
+        PATCH_HEIGHT=patch_height,
+        PATCH_WIDTH=patch_width,
+        TILES_Y=own(tiles_y),
+        TILES_X=own(tiles_x),
+        BLOCKS=blocks,
+        FILTER_GROUPS=groups,
+        INPUT_SLICES=problem.input_slices,
+        INPUT_HEIGHT=own(x.shape[2]),
+        INPUT_WIDTH=own(x.shape[3]),
+        OUTPUT_SLICES=problem.output_slices,
+        OUTPUT_HEIGHT=own(height),
+        OUTPUT_WIDTH=own(width),
+        **window,
+        **transform,
+    )
+    dispatch.problem = problem
+    return [dispatch]
 
 
 def _suits_winograd(weights: Constant, vertical: Window, horizontal: Window, narrow: bool) -> bool:

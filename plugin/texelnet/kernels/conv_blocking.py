@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ..compiler.convolution import Window
-from ..compiler.target import SHARED_BYTES
+from ..compiler.target import SHARED_BYTES, Target
 from ..compiler.tiling import ceil_div
 from ..turns import breathe
 
@@ -33,6 +33,7 @@ class Problem:
     moments: bool
     transformable: bool = False
     """Whether Winograd's transform may be used."""
+    software: bool = False
 
     @property
     def input_slices(self) -> int:
@@ -150,7 +151,10 @@ def cost(problem: Problem, blocking: Blocking) -> float:
     crowding = 0.07 * (blocking.threads > 128) + 0.07 * (blocking.rows * blocking.slices > 12)
     thread *= 1 + crowding + 0.01 * max(carried_inputs + carried_weights - 6, 0)
 
-    throughput = ceil_div(problem.images * tiles_y * tiles_x * blocks, _PROCESSORS) * blocking.threads * thread
+    groups = problem.images * tiles_y * tiles_x * blocks
+    if problem.software:  # only the total counts, and Winograd's many barriers are dear
+        return groups * blocking.threads * thread * (3 if blocking.winograd else 1)
+    throughput = ceil_div(groups, _PROCESSORS) * blocking.threads * thread
     if blocking.winograd:  # its stages are short, so it spends more of its time waiting for them
         waiting = 1.15 + 0.55 * problem.moments + 0.5 / blocking.threads_z + 0.15 * (blocking.threads > 192)
         thread *= waiting
@@ -158,6 +162,20 @@ def cost(problem: Problem, blocking: Blocking) -> float:
     latency = 200 * (thread + 190 * stages)
     merging = 240 * tiles_y * tiles_x * problem.phases * problem.moments  # in the dispatch that follows
     return math.hypot(throughput, latency) + merging
+
+
+def contenders(problem: Problem, count: int) -> list[Blocking]:
+    """The cost model's choice first; then its favourites among those with other registers, stages or kernels."""
+    kinds: dict[object, Blocking] = {}
+    for one in sorted(candidates(problem), key=lambda blocking: cost(problem, blocking)):
+        kinds.setdefault((one.rows, one.slices, one.stage, one.threads_z, one.winograd), one)
+    return list(kinds.values())[:count]
+
+
+def tuned(problem: Problem, target: Target) -> Blocking | None:
+    """Only ever one of the candidates, whatever the cache says."""
+    winner = dict(target.tuned).get(str(problem)) if target.tuned else None
+    return next((one for one in candidates(problem) if str(one) == winner), None) if winner else None
 
 
 @lru_cache(maxsize=1024)

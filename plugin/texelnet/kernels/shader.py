@@ -31,6 +31,8 @@ class Dispatch:
     writes: dict[Value, Storage]
     uniforms: list[Uniform]
     flops: int
+    problem: Hashable = None
+    """What its configuration was chosen for, if that can be tuned."""
 
     def __post_init__(self) -> None:
         self.digest = hashlib.sha256(self.constants).digest()

@@ -38,6 +38,8 @@ def non_zero(x: Value) -> Value | Counted:
 @operator()
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value | Counted:
     x, axis = (reshape(x, [x.size]), 0) if axis is None else (x, axis_of(axis, x.rank))
+    if condition.rank != 1:
+        raise ValueError(f"expected a condition of one axis, got the shape {condition.shape}")
     positions, count = true_positions(narrow(cast(condition, bool), 0, range(min(condition.size, x.shape[axis]))))
     return counted(take(x, axis, positions), axis, count)
 
