@@ -13,7 +13,6 @@ import numpy as np
 
 from .batching import Batching
 from .compiler.tiling import Array, Shape
-from .engine import evaluate
 from .feedback import Feedback, mask_of
 from .host import HostTensor
 from .jobs import Job, after, finished, outwait
@@ -22,7 +21,7 @@ from .report import Memory, Profile, Timing
 from .runner import Inputs, Outputs
 from .sessions import Sessions
 from .tensor import Tensor
-from .turns import Steps
+from .turns import Steps, awaiting
 from .views import PictureView
 
 Arrays = dict[str, Array]
@@ -83,9 +82,9 @@ class CpuRunner:
         return job
 
     def conclude(self, job: Job[Arrays]) -> Outputs:
-        def fed_back(state: Arrays) -> Arrays:
+        def fed_back(_: Arrays) -> Arrays:
             pairs = self._feedback.outputs.items()
-            return state if job.exception() else {name: job.result()[output].copy() for name, output in pairs}
+            return {name: job.result()[output].copy() for name, output in pairs}
 
         def output(name: str) -> HostTensor:
             array = after([self._state], lambda: job.result()[name], light=True)
@@ -102,9 +101,7 @@ class CpuRunner:
         }
         arrays = {name: np.broadcast_to(np.zeros((), specs[name].dtype), shape) for name, shape in shapes.items()}
         job = after(list(self._queued)[-1:], lambda: self._sessions.obtain(model, self._with_state(arrays, {})))
-        while not job.done():
-            yield True
-        job.result()
+        return awaiting(job)
 
     def read_state(self, name: str, inputs: Inputs) -> Tensor:
         state, fed = self._state, {other: self._on_host(other, value)._shared() for other, value in inputs.items()}
@@ -119,7 +116,7 @@ class CpuRunner:
 
     def write_state(self, name: str, value: Tensor | Array) -> None:
         array = self._on_host(name, self.keep(name, value)).copy()._shared()
-        self._change_state(lambda state: state if array.exception() else state | {name: array.result()}, array)
+        self._change_state(lambda state: state | {name: array.result()}, array)
 
     def clear_state(self, rows: Tensor | slice | Array) -> None:
         marks = self._on_host("", rows).copy()._shared() if isinstance(rows, Tensor) else finished(rows)
@@ -163,9 +160,7 @@ class CpuRunner:
 
     def _on_host(self, name: str, tensor: Tensor) -> HostTensor:
         if isinstance(tensor, PictureView):
-            tensor = Tensor._of(
-                tensor._gpu, evaluate(tensor._gpu, tensor._feed(self.model.inputs[name], self.model.input_range))
-            )
+            tensor = tensor._as_input(self.model.inputs[name], self.model.input_range)
         host = tensor.to("cpu")
         assert isinstance(host, HostTensor)
         return host
@@ -186,8 +181,13 @@ class CpuRunner:
         return arrays
 
     def _change_state(self, change: Callable[[Arrays], Arrays], cause: Future[Any]) -> None:
+        """A cause that fails leaves the state as it was, or no later run could succeed."""
         before = self._state
-        self._state = after([before, cause], lambda: change(before.result()), light=True)
+
+        def changed() -> Arrays:
+            return before.result() if cause.exception() else change(before.result())
+
+        self._state = after([before, cause], changed, light=True)
 
 
 class _Run:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .compiler.tiling import Storage, Tiling, storage_for
-from .conversions import check_choice, sizes_by_letter
+from .conversions import check_choice, sizes_by_letter, whole_number, whole_numbers
 from .errors import InputError
 from .gl.device import Device
 from .gl.drawing import FLOATS, Canvas, Finish, Framing, Numbers, Picture, Size, Window, draw
@@ -20,6 +21,7 @@ from .transfer import Held
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_LETTERS = "[rgba01]{4} [rgba]*"
 _BYTES = Format(sized_format("u1"), 4, "u1")
 
 
@@ -43,6 +45,7 @@ def _picture(
 
 def _locate(tiling: Tiling, layout: str, batch: int, first: int) -> tuple[Size, Size, str, tuple[int, ...], int]:
     sizes = sizes_by_letter(tiling.shape, layout)
+    batch, first = whole_number("batch", batch), whole_number("from_channel", first)
     for name, index, size in ("batch", batch, sizes["N"]), ("from_channel", first, sizes["C"]):
         if not 0 <= index < size or not tiling.texels:
             raise InputError(f"expected {name} within a tensor of shape {tiling.shape} as {layout}, got {index}")
@@ -79,7 +82,7 @@ def present(
 ) -> None:
     """Draw a picture, or a window of it, over a target."""
     check_choice("origin", origin, ["bottom", "top"])
-    if len(finish.swizzle) != 4 or finish.swizzle.strip("rgba01") or finish.mask.strip("rgba"):
+    if not finish.swizzle == finish.mask == "rgba" and not re.fullmatch(_LETTERS, f"{finish.swizzle} {finish.mask}"):
         got = f"{finish.swizzle!r}, {finish.mask!r}"
         raise InputError(f"expected a swizzle of four of 'rgba01' and a mask of 'rgba', got {got}")
     surface = Surface.of(gpu, target)
@@ -148,12 +151,8 @@ def _in_bytes(picture: Picture) -> Picture:
 
 
 def _checked(viewport: Rectangle) -> Rectangle:
-    if (
-        np.shape(viewport) != (4,)
-        or np.asarray(viewport).dtype.kind != "i"
-        or min(viewport[2:]) < 0
-        or max(map(abs, viewport)) > 1 << 24
-    ):
+    numbers = whole_numbers(viewport) or ()
+    if len(numbers) != 4 or min(numbers[2:]) < 0 or max(map(abs, numbers)) > 1 << 24:
         raise InputError(f"expected a viewport of four integers: x, y, width and height, got {viewport!r}")
-    x, y, width, height = map(int, viewport)
+    x, y, width, height = numbers
     return x, y, width, height

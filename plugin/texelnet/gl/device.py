@@ -7,11 +7,14 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
+from functools import cached_property
+from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 import moderngl
 
-from ..compiler.target import Target
+from .. import winners
+from ..compiler.target import Target, Tuned
 from ..compiler.tiling import Array, DType, ceil_div
 from ..errors import DeviceError, InputError
 from ..recent import Recent
@@ -22,6 +25,8 @@ from .state import Guard
 Object = TypeVar("Object", bound=Any)
 Shared = TypeVar("Shared")
 _SCRATCH_STEP = 128
+_SOFTWARE = ("llvmpipe", "softpipe", "swiftshader", "basic render")
+_ASSUMED_MEMORY = 8_000_000_000  # bytes, of a GPU whose driver does not say
 _HALF_EXTENSIONS = ("GL_NV_gpu_shader5", "GL_AMD_gpu_shader_half_float")
 
 
@@ -44,6 +49,8 @@ class Device:
         self.guard = Guard(gl)
         self.garbage: deque[Callable[[], None]] = deque()  # what deletes each dropped object
         self.name: str = gl.GetString(api.RENDERER).decode()
+        self.driver = f"{self.name} {gl.GetString(api.VERSION).decode()}"
+        self.is_software = any(word in self.name.lower() for word in _SOFTWARE)
         self.max_texture_size = gl.get(api.MAX_TEXTURE_SIZE)
         self.plans: Recent[Any] = Recent(64)  # of views and operators, which have no worker to hold them
         self.spares: dict[Hashable, Any] = {}  # whatever is kept only to be used again
@@ -57,6 +64,8 @@ class Device:
         self.extensions = ctx.extensions
         if "GL_ARB_multi_bind" not in self.extensions:
             gl.emulate_multi_bind()
+        told = "GL_NVX_gpu_memory_info" in self.extensions and gl.get(api.GPU_MEMORY_TOTAL_KB)
+        self.memory_bytes: int = 1024 * told or _ASSUMED_MEMORY
         self._has_debugger = "GL_EXT_debug_tool" in ctx.extensions
         self.compiles_apart = "GL_ARB_parallel_shader_compile" in ctx.extensions
         if self.compiles_apart:  # NVIDIA starts no thread until this is called, even with the value that it has
@@ -112,11 +121,16 @@ class Device:
     def target(self, precision: str = "fp32", max_texture_size: int | None = None) -> Target:
         if precision not in ("fp32", "fp16"):
             raise InputError(f"expected the precision 'fp32' or 'fp16', got {precision!r}")
-        if max_texture_size is not None and max_texture_size < 1:
-            raise InputError(f"expected a positive max_texture_size, got {max_texture_size}")
+        if max_texture_size is not None and not (isinstance(max_texture_size, Integral) and max_texture_size > 0):
+            raise InputError(f"expected a positive max_texture_size, got {max_texture_size!r}")
         half = precision == "fp16"
         extension = next((name for name in _HALF_EXTENSIONS if half and name in self.extensions), None)
-        return Target(min(max_texture_size or self.max_texture_size, self.max_texture_size), half, extension)
+        limit = min(int(max_texture_size or self.max_texture_size), self.max_texture_size)
+        return Target(limit, half, extension, self.is_software, self._tuned)
+
+    @cached_property
+    def _tuned(self) -> Tuned:
+        return winners.read(self.driver)
 
     def shared(self, key: Hashable, make: Callable[[], Shared]) -> Shared:
         """The object made for this key, for as long as anyone holds it."""
@@ -129,8 +143,18 @@ class Device:
         weakref.finalize(owner, self.garbage.append, delete).atexit = False
 
     def weights(self, data: bytes, digest: bytes) -> Owned[moderngl.Buffer]:
+        return self.shared(digest, lambda: self._buffer(len(data), data))
+
+    def _buffer(self, nbytes: int, data: bytes | None = None) -> Owned[moderngl.Buffer]:
         self.guard.buffer(api.ARRAY_BUFFER)
-        return self.shared(digest, lambda: Owned(self, self.ctx.buffer(data)))
+        made = Owned(self, self.ctx.buffer(data, reserve=0 if data else nbytes))
+        if not self.gl.ask(self.gl.GetBufferParameteriv, api.ARRAY_BUFFER, api.BUFFER_SIZE):
+            raise self.no_room(f"a buffer of {nbytes:,} bytes")
+        return made
+
+    def no_room(self, what: str) -> DeviceError:
+        self.gl.GetError()  # the host would take it for its own
+        return DeviceError(f"{self.name} has no room for {what}")
 
     def constant_texture(self, texels: Array) -> Texture:
         key = hashlib.sha256(texels.data).digest(), texels.shape, texels.dtype
@@ -144,7 +168,7 @@ class Device:
         dtype = lane if isinstance(lane, str) else f"{lane.kind}{lane.itemsize}"
         made = Owned(self, self.ctx.texture((size[0], size[1]), 4, texels, dtype=dtype))
         if self.texture_parameter(made.object.glo, api.TEXTURE_WIDTH) != size[0]:
-            raise DeviceError(f"{self.name} has no room for a texture of {size[0]}×{size[1]}")
+            raise self.no_room(f"a texture of {size[0]}×{size[1]}")
         return made
 
     def scratch(
@@ -164,8 +188,7 @@ class Device:
     def scratch_buffer(self, nbytes: int) -> moderngl.Buffer:
         kept = self.spares.get("buffer")
         if kept is None or kept.object.size < nbytes:
-            self.guard.buffer(api.ARRAY_BUFFER)
-            kept = self.spares["buffer"] = Owned(self, self.ctx.buffer(reserve=roomy(nbytes)))
+            kept = self.spares["buffer"] = self._buffer(roomy(nbytes))
         return kept.object
 
     def bind(self, name: int, target: int = api.TEXTURE_2D) -> None:
