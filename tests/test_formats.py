@@ -86,6 +86,15 @@ def test_rendered_depth_and_averaged_samples(ctx, kind, samples):
         assert np.all((edge > 0.2) & (edge < 0.8))
 
 
+def test_a_texture_whose_levels_start_later_is_still_written_and_read_at_its_size(ctx):
+    surface = ctx.texture((32, 8), 4)
+    surface.build_mipmaps(base=1)
+    surface.filter = ctx.LINEAR, ctx.LINEAR
+    tn.Tensor(nchw(CARD)).to_texture(surface)
+    np.testing.assert_array_equal(pixels(surface), CARD)
+    np.testing.assert_allclose(tn.from_texture(surface), nchw(CARD), atol=1e-6)
+
+
 def test_depth_as_a_target(ctx):
     tn.Tensor(nchw(CARD[..., :1])).to_texture(depth := ctx.depth_texture((32, 8)))
     np.testing.assert_allclose(np.frombuffer(depth.read(), "f4").reshape(8, 32)[::-1], CARD[..., 0] / 255, atol=1e-6)

@@ -33,6 +33,7 @@ class _Compute:
                 (gl.GetIntegerv, api.SAMPLER_BINDING, next(narrow)),
             ]
         self._save.append((gl.BindSamplers, 0, units, (ctypes.c_uint * units)(*[sampler] * units)))
+        self._save.append((gl.MemoryBarrier, api.IMAGE_BARRIER))  # or a store may overtake the host's reads before it
         self._save += [(gl.GetInteger64i_v, api.IMAGE_BINDING[0], unit, next(wide)) for unit in self._images]
         self._save += [(gl.GetInteger64i_v, name, 0, next(wide)) for name in _STORAGE_RANGE if storage]
 

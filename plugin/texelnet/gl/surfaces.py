@@ -86,7 +86,7 @@ class Surface:
     area: Rectangle
     format: Format
     is_plain: bool = False
-    """A texture with one sample."""
+    """A texture with one sample, whose levels start at the first."""
 
     @staticmethod
     def of(device: Device, thing: Drawable, attachment: int | str = 0) -> Surface:
@@ -223,7 +223,10 @@ def _describe(device: Device, thing: Sampled | moderngl.Renderbuffer) -> tuple[R
         raise InputError(f"expected a texture with a size, got one that has no storage (GL name {thing.glo})")
     kind = format_of(device, internal)
     kind = kind._replace(components=min(getattr(thing, "components", 4), kind.components))  # as moderngl was told
-    return (0, 0, width, height), kind, isinstance(thing, Sampled) and not thing.samples
+    plain = isinstance(thing, Sampled) and not (
+        thing.samples or device.texture_setting(thing.glo, api.TEXTURE_BASE_LEVEL)
+    )
+    return (0, 0, width, height), kind, plain
 
 
 def _extent(area: Rectangle) -> tuple[int, int]:
