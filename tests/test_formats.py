@@ -88,6 +88,7 @@ def test_rendered_depth_and_averaged_samples(ctx, kind, samples):
 
 def test_a_texture_whose_levels_start_later_is_still_written_and_read_at_its_size(ctx):
     surface = ctx.texture((32, 8), 4)
+    surface.build_mipmaps()
     surface.build_mipmaps(base=1)
     surface.filter = ctx.LINEAR, ctx.LINEAR
     tn.Tensor(nchw(CARD)).to_texture(surface)
