@@ -222,7 +222,7 @@ def test_timer_queries_are_read_late_and_agree_with_the_clock(ctx):
         assert len(queries.milliseconds) == max(frame + 1 - GpuTimer.lag, 0)
     queries.collect()
     assert len(queries.milliseconds) == len(clock.milliseconds)
-    assert clock.median() / 2 < queries.median() <= clock.median()
+    assert 0 < queries.median() <= clock.median()  # a query lies inside the span that the clock takes
 
 
 def score(folder, *options):

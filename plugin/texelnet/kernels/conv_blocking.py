@@ -158,7 +158,7 @@ def cost(problem: Problem, blocking: Blocking) -> float:
     if blocking.winograd:  # its stages are short, so it spends more of its time waiting for them
         waiting = 1.15 + 0.55 * problem.moments + 0.5 / blocking.threads_z + 0.15 * (blocking.threads > 192)
         thread *= waiting
-        throughput *= waiting + 0.15 * (blocking.stage > 1)
+        throughput *= waiting + 0.15 * (blocking.stage != (2 if problem.half else 1))
     latency = 200 * (thread + 190 * stages)
     merging = 240 * tiles_y * tiles_x * problem.phases * problem.moments  # in the dispatch that follows
     return math.hypot(throughput, latency) + merging
