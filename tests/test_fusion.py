@@ -74,6 +74,13 @@ def test_a_channels_last_model_pays_nothing_for_its_transposes(ctx):
     assert kernels(g.check(x)) == ["conv", "conv"]
 
 
+def test_a_last_transpose_of_a_tensor_that_is_not_packed_by_channels(ctx):
+    g = Graph()
+    x = g.Add(g.Conv(g.noise(1, 3, 6, 4), g.weights(8, 3, 1, 1)), g.ReduceSum(g.noise(5, 8, 6, 4), [0]))
+    g.check(g.Transpose(x, perm=[0, 2, 3, 1]))
+    g.check(g.Transpose(x, perm=[0, 2, 3, 1]), x)
+
+
 def test_constants_fold(ctx):
     g = Graph()
     x = g.noise(1, 2, 5, 6)

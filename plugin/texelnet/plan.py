@@ -73,7 +73,7 @@ def compile_plan(
     """`precise` outputs stay 32-bit. Where it costs little speed, kernels are cut as those of `familiar` were."""
     computed = {value: _computed(value, target) for value in outputs}
     wanted = list(dict.fromkeys(computed.values()))
-    wide = precise_values(ancestry(wanted)) | {computed[value] for value in precise}
+    wide = precise_values(ancestry(wanted)) | {one for value in precise for one in (value, computed[value])}
     progress = Progress(target, wide, familiar.choices if familiar else {})
     dispatches = []
     for step in schedule(wanted):
@@ -81,12 +81,17 @@ def compile_plan(
             progress.storages.update({value: progress.storage_for(value, 0) for value in step.stores})
         else:
             dispatches += _KERNELS[type(step.operation)](step, progress)
+    for value, stored in computed.items():
+        if _borrows(value, stored) and progress.storages[stored].tiling.axis != channel_axis(stored):
+            # The kernel that stored it packed another axis, so the transpose needs its pass after all.
+            dispatches += pointwise.lower(Step(0, value.shape, None, [value], stores=[value]), progress)
+            computed[value] = value
 
     places: dict[Value, Slot | Output] = {}
-    results, numbers = {}, {value: number for number, value in enumerate(wanted)}
+    results, numbers = {}, {value: number for number, value in enumerate(dict.fromkeys(computed.values()))}
     for value, stored in computed.items():
         storage, axis = progress.storages[stored], channel_axis(value)
-        if isinstance(value, View) and stored is value.source:
+        if _borrows(value, stored):
             assert axis is not None
             storage = Storage(Tiling(value.shape, axis, target.max_texture_size), storage.lane)
         places[stored] = results[value] = Output(numbers[stored], storage, value.dtype, axis)
@@ -101,6 +106,10 @@ def compile_plan(
 
     barriers = place_barriers((textures(dispatch.reads), textures(dispatch.writes)) for dispatch in dispatches)
     return Plan(dispatches, barriers, places, results, progress.choices)
+
+
+def _borrows(output: Value, stored: Value) -> bool:
+    return isinstance(output, View) and stored is output.source
 
 
 def _computed(output: Value, target: Target) -> Value:
