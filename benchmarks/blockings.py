@@ -1,4 +1,4 @@
-"""Times many blockings of single convolutions, to check and refit the cost model in conv_blocking.py.
+"""Times many blockings of single layers, to check and refit the costs in conv_blocking.py and dense_blocking.py.
 
     python -m benchmarks.blockings times.jsonl
 
@@ -21,10 +21,9 @@ import numpy as np
 
 import texelnet as tn
 from texelnet.compiler.graph import placeholder
-from texelnet.compiler.target import Target
+from texelnet.gl.context import attach
 from texelnet.gl.replay import objects
-from texelnet.kernels import conv_blocking
-from texelnet.kernels.conv_blocking import Problem
+from texelnet.kernels import choice
 from texelnet.plan import compile_plan
 
 from .networks import Builder
@@ -39,6 +38,8 @@ class Layer(NamedTuple):
     stride: int = 1
     upsample: bool = False
     norm: bool = True
+    depthwise: bool = False
+    """Then the taps are those of a depthwise convolution, which the dense kernel runs with a 1×1 one."""
 
 
 LAYERS = [
@@ -64,20 +65,29 @@ LAYERS = [
     *(Layer(24, 144, 56, 56, 1, norm=False), Layer(576, 96, 14, 14, 1, norm=False)),
     *(Layer(64, 32, 960, 540, norm=False), Layer(128, 128, 28, 28, norm=False), Layer(512, 512, 7, 7, norm=False)),
     *(Layer(13, 5, 641, 359, norm=False), Layer(384, 1536, 197, 1, 1, norm=False)),
+    *(Layer(32, 16, side, side, norm=False, depthwise=True) for side in (112, 640)),
+    *(
+        Layer(wide, wide // 6, side, side, norm=False, depthwise=True)
+        for wide, side in ((144, 56), (384, 14), (960, 7))
+    ),
 ]
 
 
 def _model(layer: Layer) -> tn.Model:
     net = Builder(layer.inputs)
     x = net.relu(net.norm("input")) if layer.norm and layer.inputs > 3 else "input"
-    y = net.conv(net.upsample(x) if layer.upsample else x, layer.outputs, layer.taps, layer.stride, reflect=layer.norm)
+    x = net.upsample(x) if layer.upsample else x
+    if layer.depthwise:
+        y = net.conv(net.relu(net.conv(x, layer.inputs, layer.taps, layer.stride, layer.inputs)), layer.outputs, 1)
+    else:
+        y = net.conv(x, layer.outputs, layer.taps, layer.stride, reflect=layer.norm)
     return tn.load(net.model(net.norm(y) if layer.norm else net.relu(y), (layer.width, layer.height)))
 
 
-def _problem(model: tn.Model, precision: str) -> Problem:
+def _problem(model: tn.Model, precision: str) -> Any:
     spec = model.inputs["input"]
-    target = Target(half_storage=True, half_extension="any") if precision == "fp16" else Target()
-    with mock.patch.object(conv_blocking, "choose", wraps=conv_blocking.choose) as choose:
+    target = attach().target(precision)
+    with mock.patch.object(choice, "choose", wraps=choice.choose) as choose:
         lowered: Any = model.lower({"input": placeholder(np.array(spec.shape).tolist(), spec.dtype)})
         compile_plan(lowered.values.values(), target)
     return choose.call_args.args[0]
@@ -94,11 +104,12 @@ def _input(layer: Layer, precision: str) -> tn.Tensor:
 def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> list[dict[str, Any]]:
     model = _model(layer)
     problem = _problem(model, precision)
-    if precision == "fp16" and not problem.half:
+    if precision == "fp16" and (layer.depthwise or not problem.half):
         return []
-    ranked = sorted(conv_blocking.candidates(problem), key=lambda one: conv_blocking.cost(problem, one))
+    ranked = sorted(problem.candidates(), key=problem.cost)
     blockings = ranked[:best] + random.sample(ranked[best:200], min(others, len(ranked[best:200])))
-    blockings += [one for one in ranked if one.winograd != ranked[0].winograd][:2]  # the other kernel's favourites
+    if not layer.depthwise:  # the other kernel's favourites
+        blockings += [one for one in ranked if one.winograd != ranked[0].winograd][:2]
     with tn.Worker(model, precision=precision) as worker, worker._open():
         runner: Any = worker._runner
         worker.set_input("input", _input(layer, precision))
@@ -106,18 +117,18 @@ def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> l
         for blocking in blockings:
             runner.engine.plans.clear()
             model.compiled.clear()
-            with mock.patch.object(conv_blocking, "choose", return_value=blocking):
+            with mock.patch.object(choice, "choose", return_value=blocking):
                 loaded = runner.engine.obtain(feeds)
             bindings = runner.engine.bind(feeds) | objects(loaded.replay.scratch) | objects(loaded.outputs(0))
             plans.append((loaded, bindings, loaded.textures()))
-        names = [dispatch.name[:4] for dispatch in plans[0][0].replay.plan.dispatches]
+        timed = [dispatch.problem for dispatch in plans[0][0].replay.plan.dispatches].index(problem)
         with turn:
             warm = time.perf_counter() + 0.5  # a GPU that has idled runs at a fraction of its clock
             while time.perf_counter() < warm:
                 for compiled, bindings, _ in plans:
                     compiled.replay.run(bindings)
                 worker.wait()
-            rounds = [[one.replay.time(bindings)[names.index("conv")] for one, bindings, _ in plans] for _ in range(4)]
+            rounds = [[one.replay.time(bindings)[timed] for one, bindings, _ in plans] for _ in range(4)]
     common = {"layer": layer, "precision": precision, "problem": dataclasses.asdict(problem)}
     pairs = zip(blockings, np.min(rounds, axis=0), strict=True)
     return [{**common, "blocking": dataclasses.astuple(one), "ms": seconds * 1e3} for one, seconds in pairs]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import Graph, kernels, plan_of
-from texelnet.kernels import conv_blocking
+from texelnet.kernels import choice
 
 CASES = {
     "plain": ((1, 8, 9, 35), (12, 8, 3, 3), {"pads": [1, 1, 1, 1]}),
@@ -52,9 +52,7 @@ def test_weights_as_inputs(ctx, case):
 @pytest.mark.parametrize("seed", range(12))
 def test_any_blocking_gives_the_same_result(ctx, monkeypatch, seed):
     draw, g = random.Random(seed), Graph(seed=seed)
-    monkeypatch.setattr(
-        conv_blocking, "choose", lambda problem, _: draw.choice(list(conv_blocking.candidates(problem)))
-    )
+    monkeypatch.setattr(choice, "choose", lambda problem, _: draw.choice(list(problem.candidates())))
     x = g.noise(2, 15, 21, 19)
     x = g.Resize(x, "", [1.0, 1, 2, 2]) if seed % 3 == 0 else x
     y = g.Conv(x, g.weights(22, 15, 3, 3), pads=[1] * 4, strides=[1 + seed % 2] * 2)
@@ -70,9 +68,9 @@ def winograd(monkeypatch):
     draw = random.Random(0)
 
     def choose(problem, _):
-        return draw.choice([one for one in conv_blocking.candidates(problem) if one.winograd])
+        return draw.choice([one for one in problem.candidates() if one.winograd])
 
-    monkeypatch.setattr(conv_blocking, "choose", choose)
+    monkeypatch.setattr(choice, "choose", choose)
     return draw
 
 

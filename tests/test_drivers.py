@@ -13,6 +13,7 @@ import pytest
 import texelnet as tn
 from support import ROOT, Graph
 from test_conv import CASES
+from test_dense import mobile_network, perceptron
 from test_random_graphs import Grower
 from texelnet.compilation import compile_model
 from texelnet.compiler.convolution import Window
@@ -22,7 +23,7 @@ from texelnet.compiler.tiling import storage_for
 from texelnet.feeds import Stored
 from texelnet.gl import copying, drawing
 from texelnet.gl.context import attach
-from texelnet.kernels import conv_blocking
+from texelnet.kernels import choice, conv_blocking
 from texelnet.kernels.source import render
 
 GUARANTEED = {
@@ -122,6 +123,8 @@ def convolutions(g):
         for filters in (g.weights(64, 64, 3, 3) for _ in range(2)):
             outputs.append(g.Conv(x, filters, pads=[1] * 4))
         outputs[-1] = g.InstanceNormalization(outputs[-1], g.normal(64), g.normal(64))
+    outputs += [mobile_network(g, random.Random(seed))[-1] for seed in range(3)]
+    outputs.append(perceptron(g, blank(g, 500, 4096), 4096, 24, 2048, 3))
     return [*outputs, g.ConvInteger(blank(g, 1, 5, 9, 9, dtype=np.uint8), np.ones((4, 5, 3, 3), np.uint8))]
 
 
@@ -172,12 +175,14 @@ def test_random_graphs_and_the_fullest_blockings_are_too(validate, monkeypatch, 
     draw, sources = random.Random(seed), []
 
     def choose(problem, _):
-        blockings = draw.choices(list(conv_blocking.candidates(problem)), k=20)
-        return max(blockings, key=lambda blocking: blocking.shared_bytes(problem, blocking.trade_rows(problem)))
+        blockings = draw.choices(list(problem.candidates()), k=20)
+        if isinstance(problem, conv_blocking.Problem):
+            return max(blockings, key=lambda blocking: blocking.shared_bytes(problem, blocking.trade_rows(problem)))
+        return max(blockings, key=lambda blocking: sum(blocking.shared(blocking.cuts(problem))))
 
     for grower in map(Grower, range(10 * seed, 10 * seed + 10)):
         sources += shaders(grower.g, grower.grow(8)[-2:], TARGETS[target])
-    monkeypatch.setattr(conv_blocking, "choose", choose)
+    monkeypatch.setattr(choice, "choose", choose)
     assert validate(sources + shaders(g := Graph(), convolutions(g), TARGETS[target]))["shared bytes"] > 30_000
 
 
@@ -185,7 +190,7 @@ def test_the_widest_windows_have_a_blocking_that_fits():
     windows = [Window(11, 4), Window(9, 4, 2), Window(2, 4, 16), Window(4, phases=4, shift=3)]
     for vertical, horizontal in itertools.product(windows, windows):
         problem = conv_blocking.Problem(1, 64, 64, 99, 99, vertical, horizontal, half=False, moments=True)
-        assert conv_blocking.choose(problem).shared_bytes(problem) <= GUARANTEED["shared bytes"]
+        assert choice.choose(problem, None).shared_bytes(problem) <= GUARANTEED["shared bytes"]
 
 
 def test_each_copy_and_draw_is_too(validate):

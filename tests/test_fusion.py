@@ -121,7 +121,7 @@ def test_both_tilings_through_every_kernel(ctx, size, limit, precision):
     worker = g.check(*outputs, precision=precision, max_texture_size=limit)
     tiling = worker.peek_output(x).tiling
     assert tiling.batch_tiled and tiling.channel_tiled and tiling.wrapped == (size[0] > limit)
-    assert set(kernels(worker)) == {"conv", "moments", "sum", "pointwise"}
+    assert set(kernels(worker)) == {"conv", "moments", "window", "sum", "pointwise"}
     assert all(max(slot.width, slot.height) <= limit for slot in plan_of(worker).slots)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import texelnet as tn
 from support import BOUNDS, Graph, assert_agrees, error, oracle, plan_of
-from texelnet.kernels import conv_blocking
+from texelnet.kernels import choice, conv_blocking
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, 1, -1, 2.5, -2.5, 3, 0.5], np.float32)
 UNARY = """
@@ -79,9 +79,9 @@ SPREADING = {
 @pytest.mark.parametrize("case", EXACT | SPREADING)
 def test_nan_and_infinity_stay_in_their_batch_item_and_run(ctx, monkeypatch, case, precision):
     def choose(problem, _):
-        return next(one for one in conv_blocking.candidates(problem) if one.winograd == (case == "winograd"))
+        return next(one for one in problem.candidates() if getattr(one, "winograd", False) == (case == "winograd"))
 
-    monkeypatch.setattr(conv_blocking, "choose", choose)
+    monkeypatch.setattr(choice, "choose", choose)
     g = Graph()
     model = g.model((EXACT | SPREADING)[case](g, x := g.noise(7, 18, 8, 10)))
     worker, spoiled = tn.Worker(tn.load(model), precision=precision), g.feeds[x].copy()
@@ -207,7 +207,7 @@ def test_a_dense_layer_reshaped_to_an_image_and_back(ctx):
 def test_each_tiling_of_a_matrix_product_agrees_with_the_plain_sum(ctx, rows, columns, tiling):
     g = Graph()
     x, weights = g.noise(rows, 37), g.normal(37, columns)
-    tiled, plain = g.MatMul(x, weights), g.MatMul(g.Slice(x, [0], [1]), weights)
+    tiled, plain = g.MatMul(x, weights), g.MatMul(g.Slice(x, [0], [1]), g.input(weights))
     worker = g.check(tiled, plain)
     sources = {one.name.split()[0]: one.source for one in plan_of(worker).dispatches}
     assert re.search(rf"THREADS_X {tiling[0]}\n.*#define SLICES {tiling[1]}\n", sources["matmul"], re.DOTALL)
@@ -218,6 +218,6 @@ def test_each_tiling_of_a_matrix_product_agrees_with_the_plain_sum(ctx, rows, co
 def test_few_channels_are_not_padded_to_a_large_block(inputs, outputs):
     window = conv_blocking.Window(3)
     problem = conv_blocking.Problem(1, inputs, outputs, 720, 1280, window, window, half=False, moments=False)
-    blocking = conv_blocking.choose(problem)
+    blocking = choice.choose(problem, None)
     assert blocking.grid(problem)[2] * blocking.threads_z * blocking.slices == problem.output_slices
     assert problem.input_slices * problem.lanes == inputs

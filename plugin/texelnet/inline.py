@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from .compiler.convolution import Convolution, Window
 from .compiler.functions import FUNCTIONS
-from .compiler.graph import Constant, Input, Map, Result, Uniform, Value, ancestry, broadcast_index
+from .compiler.graph import Constant, Fold, Input, Map, Result, Uniform, Value, ancestry, broadcast_index
 from .compiler.index import Coordinates, Index, as_index, clamp, flatten, unflatten, variable
 from .compiler.matrix import MatrixProduct
 from .compiler.movement import reshape
@@ -210,9 +210,16 @@ class _Inliner(Emitter):
             return mean if result is operation.results[0] else f"({squares}) / {len(terms)}.0"
         if operation.function == "add" and isinstance(x, Map) and x.function == "multiply":
             return self._sum([[self._factor(factor, item) for factor in x.operands] for item in items])
+        return self._folded(operation.function, x, items)
+
+    def _fold(self, fold: Fold, coordinates: Coordinates) -> str:
+        windows = np.ndindex(fold.source.shape[fold.rank :])
+        return self._folded(fold.function, fold.source, ((*coordinates, *map(as_index, taps)) for taps in windows))
+
+    def _folded(self, function: str, x: Value, items: Iterable[Coordinates]) -> str:
         total, *rest = (self.value(x, item) for item in items)
         for term in rest:
-            total = self.name(source.vector(x.dtype), FUNCTIONS[operation.function].glsl.format(total, term))
+            total = self.name(source.vector(x.dtype), FUNCTIONS[function].glsl.format(total, term))
         return total
 
     def _broadcast(self, x: Value, place: Coordinates) -> str:

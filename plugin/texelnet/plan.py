@@ -7,19 +7,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from .compiler.chains import Chain, link
 from .compiler.convolution import Convolution
 from .compiler.detection import RegionPool, Suppression
 from .compiler.graph import Map, Pointwise, Result, Value, View, ancestry, rearrangement
 from .compiler.index import axes_of
 from .compiler.matrix import MatrixProduct
-from .compiler.memory import Slot, Span, assign_slots, place_barriers
+from .compiler.memory import Slot, Span, assign_rounds, assign_slots, place_barriers
 from .compiler.ordering import Search, Sort
 from .compiler.placement import channel_axis, precise_values
 from .compiler.reduction import Moments, Reduction
 from .compiler.schedule import Step, schedule
 from .compiler.target import Target
 from .compiler.tiling import DType, Storage, Tiling
-from .kernels import conv, detection, matmul, ordering, pointwise, reduce
+from .kernels import conv, dense, detection, matmul, ordering, pointwise, reduce
 from .kernels.shader import Dispatch, Progress
 
 _KERNELS: dict[type, Callable[[Step, Progress], list[Dispatch]]] = {
@@ -76,8 +77,10 @@ def compile_plan(
     wide = precise_values(ancestry(wanted)) | {one for value in precise for one in (value, computed[value])}
     progress = Progress(target, wide, familiar.choices if familiar else {})
     dispatches = []
-    for step in schedule(wanted):
-        if 0 in step.shape:
+    for step in link(schedule(wanted), wanted):
+        if isinstance(step, Chain):
+            dispatches += dense.lower(step, progress)
+        elif 0 in step.shape:
             progress.storages.update({value: progress.storage_for(value, 0) for value in step.stores})
         else:
             dispatches += _KERNELS[type(step.operation)](step, progress)
@@ -95,8 +98,11 @@ def compile_plan(
             assert axis is not None
             storage = Storage(Tiling(value.shape, axis, target.max_texture_size), storage.lane)
         places[stored] = results[value] = Output(numbers[stored], storage, value.dtype, axis)
+    rounds = assign_rounds((dispatch.reads, dispatch.writes) for dispatch in dispatches)
+    timed = sorted(zip(rounds, dispatches, strict=True), key=lambda pair: pair[0])
+    dispatches = [dispatch for _, dispatch in timed]
     lifetimes: dict[Value, Span] = {}
-    for time, dispatch in enumerate(dispatches):
+    for time, dispatch in timed:
         lifetimes.update({value: (time, time) for value in dispatch.writes if value not in places})
         lifetimes.update({value: (lifetimes[value][0], time) for value in dispatch.reads if value in lifetimes})
     places.update(assign_slots(lifetimes, progress.storages))

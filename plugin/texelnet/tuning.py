@@ -1,4 +1,4 @@
-"""Times the likely blockings of a model's convolutions, inside the model and on this GPU."""
+"""Times the likely blockings of a model's convolutions and dense layers, inside the model and on this GPU."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,16 +16,17 @@ from .compiler.tiling import Array
 from .engine import Engine
 from .gl.device import Device
 from .gl.replay import objects
-from .kernels.conv_blocking import Blocking, Problem, contenders
+from .kernels.choice import Tunable, contenders
 from .model import Model
 
+Problem = Tunable[Any]
 _WARM_SECONDS = 0.1  # a GPU that has idled through a compilation runs at a fraction of its clock
 _RUNS = 3
 _WORTHWHILE = 0.97  # of the time of the cost model's choice; less of a gain is noise
 
 
 class Entry(NamedTuple):
-    blocking: Blocking
+    blocking: object
     seconds: float
     default_seconds: float
 
@@ -35,7 +36,7 @@ def rounds(
 ) -> Iterator[dict[Problem, Entry]]:
     """Round n tries each layer's n-th contender, and gives the best so far."""
     untuned, best = replace(gpu.target(precision), tuned=frozenset()), dict[Problem, Entry]()
-    lists: dict[Problem, list[Blocking]] = {}
+    lists: dict[Problem, list[object]] = {}
     for number in range(count):
         trying = {problem: blockings[number % len(blockings)] for problem, blockings in lists.items()}
         tuned = frozenset((str(problem), str(blocking)) for problem, blocking in trying.items())
@@ -63,6 +64,6 @@ def _time(gpu: Device, model: Model, inputs: Mapping[str, Array], target: Target
         times = np.min([loaded.replay.time(bindings) for _ in range(_RUNS)], axis=0)
     totals: dict[Problem, float] = defaultdict(float)
     for dispatch, seconds in zip(loaded.replay.plan.dispatches, times, strict=True):
-        if isinstance(dispatch.problem, Problem):
+        if dispatch.problem:
             totals[dispatch.problem] += seconds
     return totals

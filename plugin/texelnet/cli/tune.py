@@ -24,12 +24,12 @@ def execute(arguments: argparse.Namespace) -> int:
     rounds = tuning.rounds(gpu, model, inputs, arguments.precision, arguments.rounds)
     *_, best = tqdm(rounds, total=arguments.rounds, unit="round", disable=None, leave=False)
     if not best:
-        say("The model has no convolution to tune.")
+        say("The model has no convolution or dense layer to tune.")
         return 0
     path = winners.add(gpu.driver, {str(problem): str(entry.blocking) for problem, entry in best.items()})
     before, after = sum(one.default_seconds for one in best.values()), sum(one.seconds for one in best.values())
     say(
         f"{samples.describe(inputs)} in {arguments.precision} on {gpu.name}",
-        f"Convolutions: {after * 1e3:.3f} ms, from {before * 1e3:.3f} ms. Saved in {path}",
+        f"Tuned layers: {after * 1e3:.3f} ms, from {before * 1e3:.3f} ms. Saved in {path}",
     )
     return 0

@@ -13,7 +13,7 @@ from ..limits import claim_bytes, claim_steps
 from .graph import Constant, Map, Operation, Select, Value, View, full, select, view
 from .index import Index, at, axes_of, clamp, unflatten
 from .movement import flip, narrow, pad, pad_axis, remap, reshape, transpose
-from .reduction import total
+from .reduction import fold_windows
 from .tiling import Array, ceil_div
 
 # The kernel keeps a tile's input and weights in shared memory, which bounds the windows it takes.
@@ -128,7 +128,7 @@ def _depthwise(x: Value, weights: Value, windows: Sequence[Window]) -> Value:
     outputs = weights.shape[0]
     samples = slide(remap(x, 1, outputs, lambda channel: channel // (outputs // x.shape[1])), windows)
     products = samples * reshape(weights, (outputs, *(1,) * len(windows), *weights.shape[2:]))
-    return reshape(total(products, range(x.rank, samples.rank), precise=False), samples.shape[: x.rank])
+    return fold_windows("add", products, x.rank)
 
 
 def _unfold(x: Value, weights: Value, groups: int, axis: int, window: Window) -> tuple[Value, Value]:

@@ -1,6 +1,6 @@
 """The graph: immutable values that know their operands, built through constant-folding constructors.
 
-Maps, views, gathers and selects are pointwise, and can be computed inside whichever kernel wants them. An
+Maps, views, gathers, selects and folds are pointwise, and can be computed inside whichever kernel wants them. An
 `Operation` needs a kernel of its own.
 """
 
@@ -166,6 +166,14 @@ class Select(Value):
         self.tests = tests
 
 
+class Fold(Value):
+    """Folds the source's last axes, which are a small window, with a function from `FUNCTIONS`."""
+
+    def __init__(self, function: str, source: Value, rank: int) -> None:
+        super().__init__(source.shape[:rank], source.dtype, [source])
+        self.function, self.source = function, source
+
+
 class Operation:
     """Work for one kernel. All its results have one shape."""
 
@@ -185,7 +193,7 @@ class Result(Value):
         self.operation = operation
 
 
-Pointwise = Map | View | Gather | Select
+Pointwise = Map | View | Gather | Select | Fold
 
 
 def ancestry(values: Iterable[Value]) -> list[Value]:

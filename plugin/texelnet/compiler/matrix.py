@@ -13,14 +13,16 @@ from .reduction import total
 
 _PRODUCTS_A_BYTE = 64  # folding takes time as well as memory
 _FEW = 4  # with no more rows or columns than this, a tile would be mostly empty
+LONGEST_DENSE_ROW = 4096  # which the dense kernel can hold in shared memory
 _LONGEST_SUM = 1 << 17  # for the tiled kernel, within Mesa's cap on loop iterations
 
 
 class MatrixProduct(Operation):
-    def __init__(self, left: Value, right: Value, precise: bool) -> None:
+    def __init__(self, left: Value, right: Value, precise: bool, is_thin: bool) -> None:
+        """A thin one is for the dense kernel alone."""
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         super().__init__([left, right], (*batch, left.shape[-2], right.shape[-1]), [left.dtype])
-        self.channel_axis, self.precise = len(self.shape) - 1, precise
+        self.channel_axis, self.precise, self.is_thin = len(self.shape) - 1, precise, is_thin
 
 
 def matmul(left: Value, right: Value, *, precise: bool = False) -> Value:
@@ -44,7 +46,9 @@ def matmul(left: Value, right: Value, *, precise: bool = False) -> Value:
     if not inner or 0 in shape:
         return full(shape, 0, left.dtype)
     rows = math.prod(shape[:-1]) if right.size == inner * width else height
-    if min(rows, width, inner) > _FEW and inner <= _LONGEST_SUM:
-        return MatrixProduct(left, right, precise).results[0]
+    is_thin = min(rows, width, inner) <= _FEW
+    is_dense = isinstance(right, Constant) and right.rank == 2 and right.dtype.kind == "f"
+    if (is_dense and inner <= LONGEST_DENSE_ROW) if is_thin else inner <= _LONGEST_SUM:
+        return MatrixProduct(left, right, precise, is_thin).results[0]
     products = reshape(left, (*left.shape, 1)) * reshape(right, (*right.shape[:-2], 1, inner, width))
     return reshape(total(products, [products.rank - 2], precise=precise), shape)

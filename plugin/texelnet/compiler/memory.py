@@ -1,4 +1,4 @@
-"""Textures shared between tensors by lifetime, and the barriers that sharing and data flow need."""
+"""The order of dispatches, the textures that they share by lifetime, and the barriers that these need."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from .graph import Value
 from .tiling import DType, Storage
 
 Span = tuple[int, int]
+# An early dispatch holds its textures for longer. These bound what that can cost.
+_MOST_ROUND_BYTES, _MOST_ROUNDS_EARLY = 4 << 20, 16
 
 
 @dataclass(eq=False)
@@ -31,6 +33,21 @@ class Slot:
 
     def growth(self, width: int, height: int) -> int:
         return max(self.width, width) * max(self.height, height) - self.width * self.height
+
+
+def assign_rounds(accesses: Iterable[tuple[Iterable[Value], Mapping[Value, Storage]]]) -> list[int]:
+    """For each pair of reads and writes, when it runs. Small ones that need no barrier between them share a round."""
+    rounds, written = [], list[int]()
+    ready: dict[Value, int] = {}
+    for reads, writes in accesses:
+        nbytes = sum(storage.nbytes for storage in writes.values())
+        earliest = max(len(written) - _MOST_ROUNDS_EARLY, 0, *(ready.get(value, 0) for value in reads))
+        roomy = (one for one in range(earliest, len(written)) if written[one] + nbytes <= _MOST_ROUND_BYTES)
+        rounds.append(round_ := next(roomy, len(written)))
+        written += [0] * (round_ == len(written))
+        written[round_] += nbytes
+        ready.update(dict.fromkeys(writes, round_ + 1))
+    return rounds
 
 
 def assign_slots(lifetimes: Mapping[Value, Span], storages: Mapping[Value, Storage]) -> dict[Value, Slot]:

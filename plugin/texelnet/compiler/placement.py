@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from .graph import Constant, Gather, Input, Map, Pointwise, Result, Value, View
+from .graph import Constant, Fold, Gather, Input, Map, Pointwise, Result, Value, View
 from .index import axes_of
 from .tiling import Storage, default_axis
 
@@ -52,6 +52,8 @@ def _follow(root: Value, origin: Callable[[Value], int | None]) -> int | None:
 
 
 def _through(user: Value, operand: Value, axis: int) -> int | None:
+    if isinstance(user, Fold):
+        return axis if axis < user.rank else None
     if not isinstance(user, View | Gather):
         return axis + user.rank - operand.rank
     index = user.index[axis]

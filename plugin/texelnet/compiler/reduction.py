@@ -10,8 +10,11 @@ import numpy as np
 
 from ..limits import claim_bytes
 from .functions import FUNCTIONS
-from .graph import Constant, Map, Operation, Result, Value, View, apply, rearrangement, view, where
+from .graph import Constant, Fold, Map, Operation, Result, Value, View, apply, rearrangement, view, where
+from .movement import reshape
 from .tiling import Array, DType, Shape
+
+_SMALL_WINDOW = 25  # samples that one thread takes alone
 
 
 def reduced_shape(shape: Shape, axes: Iterable[int]) -> Shape:
@@ -72,6 +75,15 @@ def fold(function: str, x: Value, axes: Iterable[int], *, precise: bool = True) 
         return [apply("copy", result) if x.dtype.kind in "iu" and x.dtype.itemsize < 4 else result]  # wraps
 
     return _reduce(build, x, axes)[0]
+
+
+def fold_windows(function: str, samples: Value, rank: int) -> Value:
+    """Reduce over all axes after the first `rank`, and drop them."""
+    shape = samples.shape[:rank]
+    small = 1 < math.prod(samples.shape[rank:]) <= _SMALL_WINDOW
+    if small and samples.dtype.kind == "f" and not isinstance(samples, Constant):
+        return Fold(function, samples, rank)
+    return reshape(fold(function, samples, range(rank, samples.rank), precise=False), shape)
 
 
 def moments(x: Value, axes: Iterable[int]) -> list[Value]:

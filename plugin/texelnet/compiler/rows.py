@@ -9,7 +9,7 @@ import numpy as np
 
 from ..turns import breathe
 from .convolution import Convolution
-from .graph import Gather, Map, Result, Select, Value, View, ancestry
+from .graph import Fold, Gather, Map, Result, Select, Value, View, ancestry
 from .index import Index, at
 from .matrix import MatrixProduct
 from .ordering import Sort
@@ -58,6 +58,8 @@ def _label(value: Value, operands: list[Array]) -> Array:
             if not np.any((both := _merged(*operands)) == SEVERAL):
                 return both
             return np.where(reduce(np.logical_and, (evaluate(test) >= 0 for test in value.tests)), *operands)
+        case Fold():
+            return _across(operands[0], range(value.rank, value.source.rank)).reshape(operands[0].shape[: value.rank])
         case Result(operation=Reduction(axes=axes) | Moments(axes=axes)):
             return _across(operands[0], axes)
         case Result(operation=MatrixProduct()):

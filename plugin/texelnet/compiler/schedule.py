@@ -3,6 +3,7 @@
 A pointwise value is computed in one of three places. If it only transforms what a kernel has just
 made, it joins that kernel's store. Otherwise it floats, and each kernel that wants it computes it
 while loading. Only when that would grow too large does it get a pass of its own.
+A fold is too dear to repeat: it floats only on its way to the one store that wants it.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from dataclasses import dataclass, field
 
 from ..turns import breathe
 from .convolution import Convolution
-from .graph import Checkpoint, Constant, Gather, Input, Map, Operation, Pointwise, Result, Value, View, ancestry
+from .graph import Checkpoint, Constant, Fold, Gather, Input, Map, Operation, Pointwise, Result, Value, View, ancestry
 from .reduction import Moments
 from .target import IMAGES, SAMPLERS
 from .tiling import Shape
@@ -36,6 +37,8 @@ class Step:
     operation: Operation | None
     members: list[Value] = field(default_factory=list)
     reads: set[Value] = field(default_factory=set)
+    stored_reads: set[Value] = field(default_factory=set)
+    """Those of the reads that the maps in its store make."""
     terms: int = 0
     stores: list[Value] = field(default_factory=list)
     gathers: Moments | None = None
@@ -81,6 +84,7 @@ class _Scheduler:
             step.stores = sorted(wanted.intersection(step.members), key=lambda value: value.serial)
 
     def _start(self, operation: Operation) -> None:
+        self._settle_folds(self._expression(operation.inputs))
         gathered = isinstance(operation, Moments) and self._gather(operation)
         loads = self._within_limits([] if gathered else operation.inputs, operation.inputs)
         step = self._add_step(operation.shape, operation, loads)
@@ -112,8 +116,22 @@ class _Scheduler:
                 if repeated.terms > _MOST_REPEATED_TERMS or len(repeated.reads) >= _MOST_TEXTURES:
                     self._give_pass(operand)
         expression = self._within_limits([value], value.operands)
-        if not self._join(value, expression) and (value in self.outputs or isinstance(value, Checkpoint)):
+        if self._join(value, expression):
+            return
+        stored = value in self.outputs or isinstance(value, Checkpoint)
+        folds = [one for one in expression.inlined if isinstance(one, Fold)]
+        lone = len(self.users[value]) == 1 and not stored and not isinstance(value, Map)
+        if folds and not (lone and value.size <= 2 * min(fold.size for fold in folds)):
+            self._settle_folds(expression)
+            if value in self.home or self._join(value, self._expression([value])):
+                return
+        if stored:
             self._give_pass(value)
+
+    def _settle_folds(self, expression: _Expression) -> None:
+        for value in sorted(expression.inlined, key=lambda value: value.serial):
+            if isinstance(value, Fold):
+                self._give_pass(value)
 
     def _within_limits(self, roots: Sequence[Value], parts: Sequence[Value]) -> _Expression:
         """The expression of `roots`, once enough of its `parts` have passes of their own."""
@@ -135,6 +153,7 @@ class _Scheduler:
         if not (fits and aligned and self._has_room_to_store(step, value)):
             return False
         step.reads, step.terms = reads, step.terms + expression.terms
+        step.stored_reads |= expression.reads.difference(step.members)
         self._admit(value, step)
         return True
 

@@ -10,10 +10,10 @@ import numpy as np
 from ..compiler.convolution import Convolution, Window
 from ..compiler.graph import Constant, Value, cast
 from ..compiler.movement import pad_axis, reshape, split, transpose
-from ..compiler.placement import fits_half
 from ..compiler.schedule import Step
 from ..compiler.tiling import ceil_div
-from . import conv_blocking, source
+from . import source
+from .choice import blocking_for
 from .conv_blocking import Blocking, Problem
 from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters
@@ -30,7 +30,7 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     batch, channels, height, width = step.shape
     vertical, horizontal = convolution.windows
     groups, inputs = convolution.groups, weights.shape[2]
-    narrow = progress.target.half_storage and isinstance(weights, Constant) and fits_half(weights)
+    narrow = progress.narrows(weights)
     # A picture's brightness dwarfs its detail. Summed in 16 bits, the detail is noise for a norm to amplify.
     half = narrow and progress.target.half_extension is not None and inputs > 4 and x not in progress.precise
     problem = Problem(
@@ -48,9 +48,7 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         and _suits_winograd(weights, vertical, horizontal, narrow),
         progress.target.software,
     )
-    layer = replace(problem, images=0, height=0, width=0)
-    measured = conv_blocking.tuned(problem, progress.target)
-    blocking = progress.choices[layer] = measured or conv_blocking.choose(problem, progress.familiar.get(layer))
+    blocking = blocking_for(problem, replace(problem, images=0, height=0, width=0), progress)
     tiles_y, tiles_x, blocks = blocking.grid(problem)
     shader, kind = Shader(progress), source.vector(x.dtype)
 

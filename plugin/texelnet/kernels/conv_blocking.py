@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 from ..compiler.convolution import Window
-from ..compiler.target import SHARED_BYTES, Target
+from ..compiler.target import PROCESSORS, SHARED_BYTES
 from ..compiler.tiling import ceil_div
 from ..turns import breathe
 
 POINTS = 6
-_PROCESSORS = 132  # of a large GPU; a smaller one loses little by being given more groups
-_FAMILIAR_COST = 1.25  # what a blocking may lose to the best, if its program exists already
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,61 @@ class Problem:
     @property
     def phases(self) -> int:
         return self.vertical.phases * self.horizontal.phases
+
+    def candidates(self) -> Iterator[Blocking]:
+        stages = [stage for stage in (1, 2, 3, 4, 8) if self.input_slices % stage == 0]
+        slices = range(1, min(self.output_slices, 3) + 1)
+        for across, down, deep in itertools.product((8, 16, 32), (1, 2, 4, 8), (1, 2, 4, 8)):
+            breathe()
+            if 32 <= across * down * deep <= 256 and deep < 2 * self.output_slices * self.phases:
+                for block in itertools.product((1, 2, 4, 6, 8), slices, stages):
+                    blocking = Blocking(across, down, deep, *block)
+                    if blocking.rows * blocking.slices <= 16 and blocking.shared_bytes(self) <= SHARED_BYTES:
+                        yield blocking
+        for across, down, deep in itertools.product((2, 4, 8, 16), (1, 2, 4), (1, 2, 4, 8)):
+            breathe()
+            if self.transformable and 16 <= across * down * deep <= 64 and deep < 2 * self.output_slices:
+                for block in itertools.product((2, 4, 6, 8), slices, stages):
+                    blocking = Blocking(across, down, deep, *block, True)
+                    if blocking.rows * blocking.slices <= 16 and blocking.shared_bytes(self) <= SHARED_BYTES:
+                        yield blocking
+
+    def cost(self, blocking: Blocking) -> float:
+        """An estimate of time, in instructions. Its numbers are fitted to the times from benchmarks/blockings.py."""
+        tiles_y, tiles_x, blocks = blocking.grid(self)
+        stages = self.input_slices / blocking.stage
+        texels, across = math.prod(blocking.patch(self)), 1 if blocking.winograd else self.horizontal.taps
+        carried_inputs = ceil_div(texels, blocking.threads) * blocking.stage
+        carried_weights = ceil_div(blocking.slice_weights(self) * blocking.stage, blocking.threads)
+        column = (blocking.rows - 1) * self.vertical.stride + self.vertical.span
+
+        weights = across * self.vertical.taps * self.lanes * blocking.slices
+        products = weights * (blocking.rows * min(self.outputs, 4) + 1.25)
+        arithmetic = (products + 2.75 * across * column) * (0.4 if self.half else 1)
+        staging = 21 * carried_inputs + 8.5 * carried_weights + 20
+        statistics = 31 * math.log2(blocking.width * blocking.threads_y) * self.moments
+        if blocking.winograd:
+            staging = 25 * texels * blocking.stage / blocking.threads + 8.5 * carried_weights + 40
+            statistics += 30 * blocking.rows  # for trading sums
+        thread = self.input_slices * arithmetic + stages * staging + blocking.slices * (15 * blocking.rows + statistics)
+        # Large groups and blocks leave room for fewer groups at once, to hide each other's waits.
+        crowding = 0.07 * (blocking.threads > 128) + 0.07 * (blocking.rows * blocking.slices > 12)
+        thread *= 1 + crowding + 0.01 * max(carried_inputs + carried_weights - 6, 0)
+
+        groups = self.images * tiles_y * tiles_x * blocks
+        if self.software:  # only the total counts, and Winograd's many barriers are dear
+            return groups * blocking.threads * thread * (3 if blocking.winograd else 1)
+        throughput = ceil_div(groups, PROCESSORS) * blocking.threads * thread
+        if blocking.winograd:  # its stages are short, so it spends more of its time waiting for them
+            waiting = 1.15 + 0.55 * self.moments + 0.5 / blocking.threads_z + 0.15 * (blocking.threads > 192)
+            thread *= waiting
+            throughput *= waiting + 0.15 * (blocking.stage != (2 if self.half else 1))
+        latency = 200 * (thread + 190 * stages)
+        merging = 240 * tiles_y * tiles_x * self.phases * self.moments  # in the dispatch that follows
+        return math.hypot(throughput, latency) + merging
+
+    def family(self, blocking: Blocking) -> Hashable:
+        return blocking.rows, blocking.slices, blocking.stage, blocking.threads_z, blocking.winograd
 
 
 @dataclass(frozen=True)
@@ -108,77 +160,3 @@ class Blocking:
         return (staged + traded if problem.half else max(staged, traded)) + (
             48 * self.threads if problem.moments else 0
         )
-
-
-def candidates(problem: Problem) -> Iterator[Blocking]:
-    stages = [stage for stage in (1, 2, 3, 4, 8) if problem.input_slices % stage == 0]
-    slices = range(1, min(problem.output_slices, 3) + 1)
-    for across, down, deep in itertools.product((8, 16, 32), (1, 2, 4, 8), (1, 2, 4, 8)):
-        breathe()
-        if 32 <= across * down * deep <= 256 and deep < 2 * problem.output_slices * problem.phases:
-            for block in itertools.product((1, 2, 4, 6, 8), slices, stages):
-                blocking = Blocking(across, down, deep, *block)
-                if blocking.rows * blocking.slices <= 16 and blocking.shared_bytes(problem) <= SHARED_BYTES:
-                    yield blocking
-    for across, down, deep in itertools.product((2, 4, 8, 16), (1, 2, 4), (1, 2, 4, 8)):
-        breathe()
-        if problem.transformable and 16 <= across * down * deep <= 64 and deep < 2 * problem.output_slices:
-            for block in itertools.product((2, 4, 6, 8), slices, stages):
-                blocking = Blocking(across, down, deep, *block, True)
-                if blocking.rows * blocking.slices <= 16 and blocking.shared_bytes(problem) <= SHARED_BYTES:
-                    yield blocking
-
-
-def cost(problem: Problem, blocking: Blocking) -> float:
-    """An estimate of time, in instructions. The numbers are fitted to the times from benchmarks/blockings.py."""
-    tiles_y, tiles_x, blocks = blocking.grid(problem)
-    stages = problem.input_slices / blocking.stage
-    texels, across = math.prod(blocking.patch(problem)), 1 if blocking.winograd else problem.horizontal.taps
-    carried_inputs = ceil_div(texels, blocking.threads) * blocking.stage
-    carried_weights = ceil_div(blocking.slice_weights(problem) * blocking.stage, blocking.threads)
-    column = (blocking.rows - 1) * problem.vertical.stride + problem.vertical.span
-
-    weights = across * problem.vertical.taps * problem.lanes * blocking.slices
-    products = weights * (blocking.rows * min(problem.outputs, 4) + 1.25)
-    arithmetic = (products + 2.75 * across * column) * (0.4 if problem.half else 1)
-    staging = 21 * carried_inputs + 8.5 * carried_weights + 20
-    statistics = 31 * math.log2(blocking.width * blocking.threads_y) * problem.moments
-    if blocking.winograd:
-        staging = 25 * texels * blocking.stage / blocking.threads + 8.5 * carried_weights + 40
-        statistics += 30 * blocking.rows  # for trading sums
-    thread = problem.input_slices * arithmetic + stages * staging + blocking.slices * (15 * blocking.rows + statistics)
-    # Large groups and blocks leave room for fewer groups at once, to hide each other's waits.
-    crowding = 0.07 * (blocking.threads > 128) + 0.07 * (blocking.rows * blocking.slices > 12)
-    thread *= 1 + crowding + 0.01 * max(carried_inputs + carried_weights - 6, 0)
-
-    groups = problem.images * tiles_y * tiles_x * blocks
-    if problem.software:  # only the total counts, and Winograd's many barriers are dear
-        return groups * blocking.threads * thread * (3 if blocking.winograd else 1)
-    throughput = ceil_div(groups, _PROCESSORS) * blocking.threads * thread
-    if blocking.winograd:  # its stages are short, so it spends more of its time waiting for them
-        waiting = 1.15 + 0.55 * problem.moments + 0.5 / blocking.threads_z + 0.15 * (blocking.threads > 192)
-        thread *= waiting
-        throughput *= waiting + 0.15 * (blocking.stage != (2 if problem.half else 1))
-    latency = 200 * (thread + 190 * stages)
-    merging = 240 * tiles_y * tiles_x * problem.phases * problem.moments  # in the dispatch that follows
-    return math.hypot(throughput, latency) + merging
-
-
-def contenders(problem: Problem, count: int) -> list[Blocking]:
-    """The cost model's choice first; then its favourites among those with other registers, stages or kernels."""
-    kinds: dict[object, Blocking] = {}
-    for one in sorted(candidates(problem), key=lambda blocking: cost(problem, blocking)):
-        kinds.setdefault((one.rows, one.slices, one.stage, one.threads_z, one.winograd), one)
-    return list(kinds.values())[:count]
-
-
-def tuned(problem: Problem, target: Target) -> Blocking | None:
-    """Only ever one of the candidates, whatever the cache says."""
-    winner = dict(target.tuned).get(str(problem)) if target.tuned else None
-    return next((one for one in candidates(problem) if str(one) == winner), None) if winner else None
-
-
-@lru_cache(maxsize=1024)
-def choose(problem: Problem, familiar: Blocking | None = None) -> Blocking:
-    best = min(candidates(problem), key=lambda blocking: cost(problem, blocking))
-    return familiar if familiar and cost(problem, familiar) < _FAMILIAR_COST * cost(problem, best) else best

@@ -9,13 +9,14 @@ from __future__ import annotations
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
 from ..compiler.functions import FUNCTIONS
-from ..compiler.graph import Constant, Gather, Map, Position, Select, Uniform, Value, View, broadcast_index
+from ..compiler.graph import Constant, Fold, Gather, Map, Position, Select, Uniform, Value, View, broadcast_index
 from ..compiler.index import Call, Coordinates, Index, Variable, as_index, at, clamp, flatten, variable
+from ..compiler.reduction import neutral
 from ..compiler.tiling import DType, Storage, overflow
 from ..turns import breathe
 from . import sizes, source
@@ -94,6 +95,8 @@ class Emitter:
                 return self._gather(value, coordinates)
             case Select():
                 return self._select(value, coordinates)
+            case Fold():
+                return self._fold(value, coordinates)
             case Map():
                 operands = [self.value(one, broadcast_index(coordinates, one.shape)) for one in value.operands]
                 text = FUNCTIONS[value.function].glsl.format(*operands)
@@ -165,6 +168,18 @@ class Emitter:
         ]
         kind = source.vector(gather.dtype)
         return self.name(kind, f"{kind}({', '.join(parts)})")
+
+    def _fold(self, fold: Fold, coordinates: Coordinates) -> str:
+        total, taps = f"v{next(self._numbers)}", []
+        self.line(f"vec4 {total} = {source.literal(neutral(fold.function, fold.dtype))};")
+        with ExitStack() as loops:
+            for size in fold.source.shape[fold.rank :]:
+                tap = f"k{next(self._numbers)}"
+                loops.enter_context(self._block(f"for (int {tap} = 0; {tap} < {size}; {tap}++)"))
+                taps.append(variable(tap, size))
+            sample = self.value(fold.source, (*coordinates, *taps))
+            self.line(f"{total} = {FUNCTIONS[fold.function].glsl.format(total, sample)};")
+        return total
 
     def _select(self, select: Select, coordinates: Coordinates) -> str:
         condition, uniform = self._condition([test.substitute(at(coordinates)) for test in select.tests])

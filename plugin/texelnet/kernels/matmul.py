@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-from ..compiler.graph import Constant, broadcast_index, cast
+from ..compiler.graph import broadcast_index, cast
 from ..compiler.index import Coordinates, Index, unflatten
-from ..compiler.placement import fits_half
 from ..compiler.schedule import Step
 from ..compiler.tiling import ceil_div
 from . import source
@@ -32,7 +31,7 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         tiles_y, tiles_x = ceil_div(height, down * rows), ceil_div(slices, across * each)
         if matrices * tiles_y * tiles_x >= _ENOUGH_GROUPS and slices > across * each // 2:
             break
-    if progress.target.half_storage and not step.operation.precise and isinstance(right, Constant) and fits_half(right):
+    if progress.narrows(right) and not step.operation.precise:
         right = cast(right, np.float16)
 
     def leading(matrix: Index, row: Index) -> Coordinates:

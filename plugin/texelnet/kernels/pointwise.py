@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..compiler.graph import Fold
 from ..compiler.index import variable
 from ..compiler.placement import packed_axis
 from ..compiler.schedule import Step
@@ -20,5 +21,7 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
     shader = Shader(progress)
     coordinates = tiling.elements(variable("texel", tiling.texels), lane)
     shader.store("void store(int texel)", {}, step.stores, tiling.axis, coordinates, lane)
-    name, groups = f"pointwise {describe(step.shape)}", ceil_div(tiling.texels, _THREADS)
-    return [shader.finish("pointwise.comp", name, groups, THREADS=_THREADS, TEXELS=own(tiling.texels))]
+    first, groups = step.members[0], ceil_div(tiling.texels, _THREADS)
+    window = f"window {describe(first.source.shape[first.rank :])} to" if isinstance(first, Fold) else None
+    name, flops = f"{window or 'pointwise'} {describe(step.shape)}", 2 * first.operands[0].size if window else 0
+    return [shader.finish("pointwise.comp", name, groups, flops, THREADS=_THREADS, TEXELS=own(tiling.texels))]

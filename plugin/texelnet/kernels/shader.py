@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..compiler.graph import Operation, Uniform, Value
+from ..compiler.graph import Constant, Operation, Uniform, Value
 from ..compiler.index import Coordinates, Index, variable
+from ..compiler.placement import fits_half
 from ..compiler.target import Target
 from ..compiler.tiling import Storage, Tiling, lane_type
 from . import sizes, source
@@ -31,7 +32,7 @@ class Dispatch:
     writes: dict[Value, Storage]
     uniforms: list[Uniform]
     flops: int
-    problem: Hashable = None
+    problem: Any = None
     """What its configuration was chosen for, if that can be tuned."""
 
     def __post_init__(self) -> None:
@@ -61,6 +62,10 @@ class Progress:
         if lane.kind == "f" and (value in self.precise or self.target.half_storage):
             lane = np.dtype(np.float32 if value in self.precise else np.float16)
         return Storage(Tiling(value.shape, axis, self.target.max_texture_size), lane)
+
+    def narrows(self, weights: Value) -> bool:
+        """Whether they may be held in 16 bits."""
+        return self.target.half_storage and isinstance(weights, Constant) and fits_half(weights)
 
     def temporaries(self, shape: Sequence[int], dtypes: Iterable[DTypeLike]) -> Sequence[Value]:
         """Tensors that pass between the dispatches of one operation."""
@@ -97,6 +102,7 @@ class Shader:
         coordinates: Coordinates,
         lane: Index,
         returns: Value | None = None,
+        valid: Sequence[Index] = (),
     ) -> None:
         """Define a function that computes `stores` from its parameters, named in `given`, and writes them."""
         body = Emitter(self.resources, lane)
@@ -104,10 +110,20 @@ class Shader:
         for value in stores:
             body.store(value, self.progress.storage_for(value, axis), coordinates)
         if returns:
-            body.line(f"return {body.value(returns, coordinates)};")
+            body.line(f"return {body.masked(body.value(returns, coordinates), returns.dtype, valid)};")
         self._define(signature, body)
 
-    def finish(self, template: str, name: str, groups: int, flops: int = 0, **defines: int | str) -> Dispatch:
+    def finish(
+        self,
+        template: str,
+        name: str,
+        groups: int,
+        flops: int = 0,
+        tables: Mapping[str, object] | None = None,
+        /,
+        **defines: int | str,
+    ) -> Dispatch:
+        """The template sees `defines` both as macros and as its variables, and `tables` as variables alone."""
         defines["GROUPS"] = sizes.own(groups)
         extension = self.progress.target.half_extension if defines.get("HALF") else None
         header = [
@@ -115,7 +131,8 @@ class Shader:
             source.render("lib/common.glsl"),
         ]
         generated = "\n".join([source.render("lib/maths.glsl"), *self.resources.declarations(), *self.functions])
-        text, numbers = sizes.hoist("\n".join([*header, source.render(template, generated=generated, **defines)]))
+        body = source.render(template, generated=generated, **(tables or {}), **defines)
+        text, numbers = sizes.hoist("\n".join([*header, body]))
         opening = ["#version 430", *([f"#extension {extension} : require"] if extension else [])]
         text = "\n".join([*opening, f"#define SIZES {len(numbers)}", text])
         bound = self.resources

@@ -12,7 +12,7 @@ from ...compiler.convolution import Window, slide
 from ...compiler.graph import Constant, Value, apply, cast, full, where
 from ...compiler.movement import pad, per_axis, reshape
 from ...compiler.ordering import counting, scatter
-from ...compiler.reduction import fold, mean, neutral, position_of, total
+from ...compiler.reduction import fold, fold_windows, mean, neutral, position_of, total
 from ...compiler.tiling import ceil_div, lane_type
 from ..registry import Context, Indices, Numbers, integers, operator
 from .convolution import AutoPad, Sizes, padding_of, windows_of
@@ -64,7 +64,7 @@ def max_pool(
 ) -> tuple[Value, ...]:
     pool = _Pool(x, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
     samples = pool.samples(x, Constant(neutral("maximum", lane_type(x.dtype)), x.dtype))
-    peaks = pool.dropped(fold("maximum", samples, pool.taps, precise=False))
+    peaks = fold_windows("maximum", samples, x.rank)
     if len(context.node.outputs) < 2:
         return (peaks,)
     space = x.shape[2:]
@@ -93,7 +93,7 @@ def average_pool(
     strides: Sizes = None,
 ) -> Value:
     pool = _Pool(x, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode)
-    result = pool.dropped(total(pool.samples(x), pool.taps, precise=False))
+    result = fold_windows("add", pool.samples(x), x.rank)
     for axis, (before, after) in enumerate(pool.pads if count_include_pad else [(0, 0)] * len(pool.pads)):
         if count_include_pad and pool.windows[axis].dilation > 1 and pool.widths[axis][1] > after:
             raise ValueError("runtimes disagree on count_include_pad for a dilated window that ceil_mode adds")

@@ -1,0 +1,45 @@
+"""Picks a kernel's blocking: a measured one, else one whose program exists, else the cheapest by its estimate."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from typing import Any, Protocol, TypeVar
+
+from .shader import Progress
+
+Blocking = TypeVar("Blocking")
+_FAMILIAR_COST = 1.25  # what a blocking may lose to the best, if its program exists already
+
+
+class Tunable(Hashable, Protocol[Blocking]):
+    """A kernel's work. Its text, and that of a blocking, name them in the cache of `texelnet tune`."""
+
+    def candidates(self) -> Iterator[Blocking]: ...
+
+    def cost(self, blocking: Blocking) -> float: ...
+
+    def family(self, blocking: Blocking) -> Hashable:
+        """Blockings of one family are so alike that one can be timed for all."""
+
+
+def blocking_for(problem: Tunable[Blocking], layer: Hashable, progress: Progress) -> Blocking:
+    """`layer` is the problem without its size. The result is one of the candidates, whatever the cache says."""
+    winner = dict(progress.target.tuned).get(str(problem)) if progress.target.tuned else None
+    measured = next((one for one in problem.candidates() if str(one) == winner), None) if winner else None
+    blocking = progress.choices[layer] = measured or choose(problem, progress.familiar.get(layer))
+    return blocking
+
+
+@lru_cache(maxsize=1024)
+def choose(problem: Tunable[Any], familiar: Any) -> Any:
+    best = min(problem.candidates(), key=problem.cost)
+    return familiar if familiar and problem.cost(familiar) < _FAMILIAR_COST * problem.cost(best) else best
+
+
+def contenders(problem: Tunable[Blocking], count: int) -> list[Blocking]:
+    """The cheapest first; then the cheapest of each other family."""
+    families: dict[Hashable, Blocking] = {}
+    for one in sorted(problem.candidates(), key=problem.cost):
+        families.setdefault(problem.family(one), one)
+    return list(families.values())[:count]

@@ -1,0 +1,70 @@
+"""Chains of dense layers: glsl/dense.comp."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..compiler.chains import Chain, Layer
+from ..compiler.graph import Value, cast
+from ..compiler.index import Coordinates, Index, unflatten
+from ..compiler.movement import pad, reshape
+from ..compiler.tiling import ceil_div
+from .choice import blocking_for
+from .dense_blocking import DenseProblem, chunks_of
+from .emitter import lane_of
+from .shader import Dispatch, Progress, Shader, describe, parameters
+from .sizes import own
+
+
+def lower(chain: Chain, progress: Progress) -> list[Dispatch]:
+    layers, first, window = chain.layers, chain.layers[0], chain.window
+    widths = [first.matrix.shape[0], *(layer.matrix.shape[1] for layer in layers)]
+    taps = window.source.size // window.size if window else 1
+    problem = DenseProblem(first.rows, tuple(ceil_div(width, 4) for width in widths), taps, progress.target.software)
+    blocking = blocking_for(problem, replace(problem, rows=0), progress)
+    cuts, shader = blocking.cuts(problem), Shader(progress)
+
+    shader.load("vec4 load(int row, int slice)", first.x, *_place(first.x, first))
+    for number, (layer, cut) in enumerate(zip(layers, cuts, strict=True)):
+        assert layer.step.operation
+        result, (inputs, outputs) = layer.step.operation.results[0], layer.matrix.shape
+        narrow = progress.narrows(layer.matrix) and not layer.step.operation.precise
+        matrix = cast(layer.matrix, np.float16) if narrow else layer.matrix
+        matrix = pad(matrix, [(0, 4 * cut.slices - inputs), (0, 4 * cut.outputs - outputs)])
+        channel, slice_ = parameters(channel=4 * cut.slices, slice=cut.outputs)
+        position = (channel * cut.outputs + slice_) * 4 + lane_of(4)
+        signature = f"vec4 load_weight{number}(int channel, int slice)"
+        shader.load(signature, reshape(matrix, [matrix.size]), (position,), lane_of(4))
+        place, lane, valid = _place(result, layer)
+        following = layers[number + 1].x if layer is not layers[-1] else result
+        signature = f"vec4 store{number}(int row, int slice, vec4 sum)"
+        shader.store(signature, {result: "sum"}, layer.step.stores, layer.axis, place, lane, following, valid)
+
+    before = f"window {describe(window.source.shape[window.rank :])}, " if window else ""
+    kept, summed = blocking.shared(cuts)
+    dispatch = shader.finish(
+        "dense.comp",
+        f"dense {before}{', '.join(map(str, widths[:-1]))} to {describe(layers[-1].step.shape)}",
+        ceil_div(first.rows, blocking.tile) * chunks_of(cuts),
+        2 * first.rows * sum(layer.matrix.size for layer in layers) + (2 * window.source.size if window else 0),
+        {"layers": cuts},
+        THREADS=blocking.threads,
+        TILE=blocking.tile,
+        HEIGHT=blocking.height,
+        CHUNKS=chunks_of(cuts),
+        ROWS=own(first.rows),
+        KEPT=kept,
+        SUMMED=summed,
+    )
+    dispatch.problem = problem
+    return [dispatch]
+
+
+def _place(value: Value, layer: Layer) -> tuple[Coordinates, Index, list[Index]]:
+    """The coordinates of a row's slice, their lane, and the test for the lanes that exist."""
+    axis, channels = layer.axis, value.shape[layer.axis]
+    row, slice_ = parameters(row=layer.rows, slice=ceil_div(channels, 4))
+    others, lane = unflatten(row, value.shape[:axis] + value.shape[axis + 1 :]), lane_of(channels)
+    return (*others[:axis], slice_ * 4 + lane, *others[axis:]), lane, [channels - 1 - slice_ * 4 - lane_of(4)]

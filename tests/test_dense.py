@@ -1,0 +1,141 @@
+"""Windows and dense layers in one dispatch, against onnxruntime and against the kernels that they replace."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+import texelnet as tn
+from support import BOUNDS, Graph, assert_agrees, kernels, oracle, plan_of
+from test_random_graphs import poisoned_run
+from texelnet.compiler import chains, reduction
+from texelnet.kernels import choice
+
+
+def depthwise(g, x, channels, taps=3, **options):
+    weights = g.weights(channels, 1, taps, taps)
+    return g.Conv(x, weights, g.normal(channels), group=channels, pads=[taps // 2] * 4, **options)
+
+
+def pointwise(g, x, inputs, outputs):
+    return g.Conv(x, g.weights(outputs, inputs, 1, 1), g.normal(outputs))
+
+
+def swish(g, x):
+    return g.Mul(x, g.Sigmoid(x))
+
+
+def perceptron(g, x, *widths):
+    for inputs, outputs in itertools.pairwise(widths):
+        x = g.Tanh(g.Gemm(x, g.weights(outputs, inputs), g.normal(outputs), transB=1))
+    return x
+
+
+def mobile_network(g, draw):
+    """All values, of blocks as small networks have them, with shortcuts that reach any way back."""
+    channels = draw.choice([1, 3, 6, 17])
+    x = g.noise(draw.randint(1, 2), channels, draw.randint(1, 13), draw.randint(1, 13))
+    values, twins = [], {channels: [x]}
+    for _ in range(9):
+        step = draw.choice(["depthwise", "pool", "gate", "add", "add", "pointwise", "pointwise", "pointwise"])
+        if step == "depthwise":
+            x = depthwise(g, x, channels, draw.choice([3, 3, 5]))
+        elif step == "pool":
+            x = draw.choice([g.MaxPool, g.AveragePool])(x, kernel_shape=[2, 3], pads=[1, 1, 0, 1])
+        elif step == "gate":
+            squeezed = g.Relu(pointwise(g, g.GlobalAveragePool(x), channels, 5))
+            x = g.Mul(x, g.Sigmoid(pointwise(g, squeezed, 5, channels)))
+        elif step == "add":
+            x = g.Add(x, draw.choice(twins[channels]))
+        else:
+            x = pointwise(g, x, channels, channels := draw.choice([2, 6, 6, 17, 17, 40]))
+        x = draw.choice([lambda x: x, g.Relu, lambda x: swish(g, x)])(x)
+        values.append(x)
+        twins.setdefault(channels, []).append(x)
+    return values
+
+
+@pytest.mark.parametrize("seed", [*range(24), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(24, 120))])
+def test_any_blocking_agrees_with_the_plain_kernels(ctx, monkeypatch, seed):
+    draw, g = random.Random(seed), Graph(seed=seed)
+    values = mobile_network(g, draw)
+    model, precision = g.model(*{values[-1]: 0, draw.choice(values): 0}), draw.choice(["fp32", "fp32", "fp16"])
+    monkeypatch.setattr(choice, "choose", lambda problem, _: draw.choice(list(problem.candidates())))
+    got = poisoned_run(model, g.feeds, precision=precision, max_texture_size=draw.choice([None, 64]))
+    assert_agrees(got, oracle(model, g.feeds), BOUNDS[precision])
+    monkeypatch.setattr(chains, "_as_layer", lambda step: None)
+    monkeypatch.setattr(reduction, "_SMALL_WINDOW", 0)
+    plain = tn.Worker(tn.load(model), precision=precision)
+    assert_agrees(got, plain.run(g.feeds), BOUNDS[precision])
+    assert not {"dense", "window"} & set(kernels(plain))
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+def test_an_inverted_residual_is_one_dispatch(ctx, precision):
+    g = Graph()
+    x = g.Conv(g.noise(2, 3, 11, 9), g.weights(10, 3, 3, 3))
+    for _ in range(3):
+        wide = swish(g, depthwise(g, g.Relu(pointwise(g, x, 10, 30)), 30))
+        x = g.Add(x, pointwise(g, wide, 30, 10))
+    assert kernels(g.check(x, precision=precision)) == ["conv", "conv", "dense", "dense", "dense"]
+
+
+@pytest.mark.parametrize("pool_first", [False, True])
+def test_a_pooled_shortcut_costs_no_dispatch(ctx, pool_first):
+    g = Graph()
+    x = g.noise(1, 6, 8, 10)
+    branches = [
+        lambda: pointwise(g, depthwise(g, x, 6, strides=[2, 2]), 6, 11),
+        lambda: g.Pad(g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), [0, 0, 0, 0, 0, 5, 0, 0]),
+    ]
+    assert kernels(g.check(g.Relu(g.Add(*(branch() for branch in branches[:: -1 if pool_first else 1]))))) == ["dense"]
+
+
+def test_a_window_is_never_computed_twice(ctx):
+    g = Graph()
+    x = depthwise(g, g.MaxPool(g.noise(1, 6, 9, 9), kernel_shape=[2, 2]), 6)
+    worker = g.check(pointwise(g, x, 6, 4), pointwise(g, x, 6, 5), g.Conv(x, g.weights(4, 6, 3, 3)))
+    assert kernels(worker) == ["window", "window", "conv", "conv", "conv"]
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+@pytest.mark.parametrize("batch", [1, 3, 1001])
+def test_a_perceptron_is_one_dispatch(ctx, batch, precision):
+    g = Graph()
+    assert kernels(g.check(perceptron(g, g.noise(batch, 3), 3, 70, 33, 64, 2), precision=precision)) == ["dense"]
+
+
+def test_a_deep_perceptron_is_cut_into_few(ctx):
+    g = Graph()
+    assert kernels(g.check(perceptron(g, g.noise(5, 9), *[9] * 21))) == ["dense"] * 3
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 4096, 1100), (2, 5, 70_000), (300, 4096, 1), (1, 4097, 6)])
+def test_thin_products_at_the_limits(ctx, rows, inputs, outputs):
+    g = Graph()
+    worker = g.check(perceptron(g, g.noise(rows, inputs), inputs, outputs))
+    assert ("dense" in kernels(worker)) == (inputs <= 4096)
+
+
+def test_heavy_layers_keep_the_tiled_kernel(ctx):
+    g = Graph()
+    assert kernels(g.check(perceptron(g, g.noise(1200, 300), 300, 300, 300))) == ["matmul", "matmul"]
+
+
+def test_spare_lanes_and_other_rows_do_not_poison_a_chain(ctx):
+    g = Graph()
+    array = np.abs(g.normal(9, 3)) + 1
+    array[4, 1] = np.nan
+    hidden = g.Reciprocal(g.MatMul(g.Reciprocal(g.input(array)), np.abs(g.normal(3, 5)) + 1))
+    assert kernels(g.check(g.MatMul(hidden, g.normal(5, 6)))) == ["dense"]
+
+
+def test_small_independent_dispatches_share_their_barriers(ctx):
+    g = Graph()
+    x, ends = g.noise(1, 4, 12, 12), []
+    for _ in range(3):
+        ends.append(x)
+        for _ in range(3):
+            ends[-1] = g.Conv(ends[-1], g.weights(4, 4, 3, 3))
+    assert plan_of(g.check(*ends)).barriers == [False] * 3 + [True, False, False] * 2
