@@ -134,6 +134,9 @@ checked(worker.prepare({"image": (1, 3, 10, 14)}))
 np.testing.assert_allclose(*checked(worker.run(feeds)).values(), want, atol=1e-4)
 checked(worker.execute(checked(tn.from_texture(source))))
 checked(worker.profile())
+effect = checked(tn.ImageEffect(tn.load(model, output_range=(0, 1)), worker.ctx))
+for _ in range(2):  # one call that takes ever more units
+    checked(effect(source, targets[0]))
 for target in targets:
     checked(worker.peek_output().to_texture(target))
 np.testing.assert_allclose(checked(checked(worker.copy_output()).numpy()), want, atol=1e-4)

@@ -54,6 +54,9 @@ class CpuRunner:
     def run(self, inputs: Inputs) -> Outputs:
         return self.conclude(self.submit(inputs))
 
+    def arrays(self, outputs: Outputs) -> dict[str, Array]:
+        return {name: tensor.download_async().result() for name, tensor in outputs.items()}
+
     def start(self, inputs: Inputs, budget: float | None) -> _Run:
         return _Run(self, self.submit(inputs))
 

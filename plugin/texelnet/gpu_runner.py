@@ -27,7 +27,7 @@ from .runner import Inputs, Outputs
 from .slicing import SlicedRun
 from .sources import blank_picture
 from .tensor import Tensor, as_array
-from .transfer import Held
+from .transfer import Held, start_reading
 from .turns import Steps, at_once, in_turns
 from .views import PictureView
 
@@ -58,6 +58,11 @@ class GpuRunner:
         feeds, rows = self.feeds(inputs)
         loaded = self.engine.obtain(feeds)
         return self.outputs(loaded, self.engine.run(loaded, self.engine.bind(feeds)), rows)
+
+    def arrays(self, outputs: Outputs) -> dict[str, Array]:
+        held = {name: one._content for name, one in outputs.items() if isinstance(one._content, Held)}
+        read = dict(zip(held, start_reading(self.gpu, [*held.values()])(), strict=True))
+        return {name: read[name] if name in read else one.numpy() for name, one in outputs.items()}
 
     def start(self, inputs: Inputs, budget: float | None) -> SlicedRun[Outputs]:
         feeds, rows = self.feeds(inputs)

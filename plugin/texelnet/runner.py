@@ -39,6 +39,9 @@ class Runner(Protocol):
 
     def run(self, inputs: Inputs) -> Outputs: ...
 
+    def arrays(self, outputs: Outputs) -> dict[str, Array]:
+        """Copies of the outputs, once they are there."""
+
     def start(self, inputs: Inputs, budget: float | None) -> Run: ...
 
     def prepare(self, inputs: Inputs, examples: Mapping[str, Tensor | Shape], block: bool) -> Steps[None]: ...

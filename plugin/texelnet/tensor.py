@@ -20,7 +20,7 @@ from .feeds import Feed
 from .frontend.network import Spec
 from .gl import api
 from .gl.context import Context, attach
-from .gl.copying import Buffer, copy, in_buffer
+from .gl.copying import Buffer, copy_out, in_buffer
 from .gl.device import Device
 from .gl.drawing import Finish, Picture
 from .gl.surfaces import Drawable, Rectangle, Texture
@@ -245,7 +245,8 @@ class Tensor(Arithmetic):
         """Write the elements in row-major order, on the GPU. `offset` and the first axis's `stride` are in bytes."""
         with self._gpu as gpu:
             held = self._held()
-            copy(gpu, held.tiled, in_buffer(gpu, buffer, held.shape, lane_type(held.dtype), *spacing(offset, stride)))
+            line = in_buffer(gpu, buffer, held.shape, lane_type(held.dtype), *spacing(offset, stride))
+            copy_out(gpu, [(held.tiled, line)])
 
     def bind(self, program: Any, name: str, unit: int) -> None:
         """Set a moderngl program's sampler `name` and its `Tiling name_tiling`, and bind the texture to a unit."""

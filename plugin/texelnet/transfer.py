@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from .compiler.tiling import Array, DType, Shape, Storage, lane_type
+from .compiler.tiling import Array, DType, Shape, Storage, ceil_div, lane_type
 from .feeds import Feed, Stored
-from .gl.copying import Packed, Tiled, copy
+from .gl import api
+from .gl.copying import Packed, Tiled, copy_in, copy_out
 from .gl.device import Device, Texture
 from .gl.staging import Fence, Readback, send
 from .jobs import Job
@@ -80,7 +79,7 @@ class Held:
     def fill(self, source: Tiled | Packed, cleared: Tiled | None = None, axis: int = 0) -> Held:
         """From a tensor that may have more or fewer rows along an axis."""
         with self.gpu as gpu:
-            copy(gpu, source, self.tiled, cleared, axis)
+            copy_in(gpu, source, self.tiled, cleared, axis)
         return self
 
     def copy(self) -> Held:
@@ -92,24 +91,31 @@ class Held:
             return self.fill(Packed(send(gpu, array, lane), array.shape, lane)) if array.size else self
 
     def numpy(self) -> Array:
-        with self.gpu:
-            return self.start_reading()()
+        with self.gpu as gpu:
+            return start_reading(gpu, [self])()[0]
 
     def download(self) -> Download:
         with self.gpu as gpu:
-            return Download.behind_fence(gpu, self.start_reading())
+            take = start_reading(gpu, [self])
+            return Download.behind_fence(gpu, lambda: take()[0])
 
     def prefix(self, axis: int, count: int) -> Array:
         """The first positions along an axis, without reading the rest."""
-        with self.gpu:
-            return self.start_reading((*self.shape[:axis], count, *self.shape[axis + 1 :]), axis)()
+        return start_reading(self.gpu, [self], (*self.shape[:axis], count, *self.shape[axis + 1 :]), axis)()[0]
 
-    def start_reading(self, shape: Shape | None = None, axis: int = 0) -> Callable[[], Array]:
-        """Queue a copy to the host, and give the function that waits for it."""
-        gpu, dtype, lane, sizes = self.gpu, self.dtype, lane_type(self.dtype), shape or self.shape
-        if not (nbytes := math.prod(sizes) * lane.itemsize):
-            return lambda: np.empty(sizes, dtype)
+
+def start_reading(
+    gpu: Device, tensors: Sequence[Held], shape: Shape | None = None, axis: int = 0
+) -> Callable[[], list[Array]]:
+    """Queue one copy to the host for all, and give the function that waits for it. `shape` cuts them along `axis`."""
+    places, nbytes = [], 0
+    for held in tensors:
+        lane, sizes = lane_type(held.dtype), shape or held.shape
+        places.append((sizes, lane, nbytes // lane.itemsize))
+        nbytes += ceil_div(math.prod(sizes) * lane.itemsize, 4) * 4
+    with gpu:
         buffer = gpu.scratch_buffer(nbytes)
-        copy(gpu, self.tiled, Packed(buffer, sizes, lane), axis=axis)
-        readback = Readback(gpu, buffer, nbytes)
-        return lambda: readback.take(lane, np.empty(sizes, dtype))
+        lines = [Packed(buffer, *place) for place in places]
+        copy_out(gpu, zip([held.tiled for held in tensors], lines, strict=True), axis, api.BUFFER_UPDATE_BARRIER)
+        readback = Readback(gpu, buffer, max(nbytes, 4))  # nothing empty can be mapped
+    return lambda: readback.take([(line, held.dtype) for line, held in zip(lines, tensors, strict=True)])

@@ -90,8 +90,7 @@ class Worker:
         """Run and wait: arrays out."""
         with self._open():
             self.execute(inputs)
-            downloads = {name: tensor.download_async() for name, tensor in self._outputs.items()}
-            return {name: download.result() for name, download in downloads.items()}
+            return self._runner.arrays(self._outputs)
 
     def set_input(self, name: str, value: Input) -> None:
         """Keep a tensor to read, or copy an array, for all later runs."""

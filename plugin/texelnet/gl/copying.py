@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import moderngl
 
@@ -16,7 +17,7 @@ from . import api
 from .context import attach
 from .device import Device
 from .formats import sized_format
-from .programs import Program
+from .programs import Options, Program
 from .replay import AFTER_WRITING
 
 Buffer = moderngl.Buffer
@@ -48,52 +49,78 @@ class Packed(NamedTuple):
     stride: int | None = None
 
 
-def copy(
-    device: Device, source: Tiled | Packed, target: Tiled | Packed, cleared: Tiled | None = None, axis: int = 0
-) -> None:
+def copy_in(device: Device, source: Tiled | Packed, target: Tiled, cleared: Tiled | None = None, axis: int = 0) -> None:
     """The shapes may differ along `axis`. Rows that the source lacks, or that are `cleared`, become zero."""
+    if isinstance(source, Packed):  # the host may have written it from a shader, and cannot know how we read it
+        device.gl.MemoryBarrier(moderngl.TEXTURE_FETCH_BARRIER_BIT)
+    _copy(device, source, target, cleared, axis)
+
+
+def copy_out(
+    device: Device, pairs: Iterable[tuple[Tiled, Packed]], axis: int = 0, uses: int = moderngl.ALL_BARRIER_BITS
+) -> None:
+    """Likewise, to parts of buffers that do not overlap. `uses` are the barrier bits for what will read those."""
+    device.gl.MemoryBarrier(api.IMAGE_BARRIER)  # or a store may overtake an earlier transfer through the buffer
+    for source, target in pairs:
+        _copy(device, source, target, None, axis)
+    device.gl.MemoryBarrier(uses)
+
+
+def _copy(device: Device, source: Tiled | Packed, target: Tiled | Packed, cleared: Tiled | None, axis: int) -> None:
     if 0 in target.shape:
         return
     line = source if isinstance(source, Packed) else target if isinstance(target, Packed) else None
-    program = _program(device, prefix(target.lane), line is source, line is target)
-    location = program.location(b"integers")
+    options, known, threads, alike = _settings(source[1:], target[1:], cleared and cleared[1:], axis)
+    program = Program.kept(device, "copy", options)
     device.guard.compute(device.sampler, 2 if cleared else 1)
     program.use()
-    for unit, one in enumerate([source, cleared]):
-        if isinstance(one, Tiled):
-            one.texture.use(unit)
+    if cleared:
+        cleared.texture.use(1)
+    if isinstance(source, Tiled):
+        source.texture.use(0)
     if isinstance(target, Tiled):
         target.texture.bind_to_image(0, False, True)
-
-    tilings = [
-        one.storage.tiling.fields.values() if isinstance(one, Tiled) else _NO_TILING
-        for one in (source, target, cleared)
-    ]
-    row = math.prod(target.shape[axis + 1 :])
-    rows = cleared.shape[0] if cleared else 0, (source.shape or [1])[axis], (target.shape or [1])[axis]
-    alike = isinstance(source, Tiled) and isinstance(target, Tiled) and source.storage.tiling == target.storage.tiling
-    threads = target.storage.tiling.texels if isinstance(target, Tiled) else math.prod(target.shape)
-    known = [*tilings[0], *tilings[1], *tilings[2], *rows, row, (line and line.stride) or row]
     for later, (offset, chunk) in enumerate(_chunks(device, line, line is target) if line else [(0, 0)]):
         if later and isinstance(target, Tiled):
             device.guard.compute(device.sampler, 3)
             target.texture.use(2)
         for first in range(0, threads, GROUPS_PER_AXIS * _THREADS):
             end = min(first + GROUPS_PER_AXIS * _THREADS, threads)
-            numbers = [*known, offset, chunk, later, alike and not cleared, first, end]
-            device.gl.Uniform1iv(location, len(numbers), api.integers(numbers))
+            numbers = known + api.integers((offset, chunk, later, alike, first, end))
+            device.gl.Uniform1iv(program.location(b"integers"), len(numbers) // 4, numbers)
             program.run(ceil_div(end - first, _THREADS))
-        device.gl.MemoryBarrier(moderngl.ALL_BARRIER_BITS if line is target else AFTER_WRITING)
+        if isinstance(target, Tiled):
+            device.gl.MemoryBarrier(AFTER_WRITING)
+
+
+@lru_cache(maxsize=256)
+def _settings(source_form: Any, target_form: Any, cleared_form: Any, axis: int) -> tuple[Options, bytes, int, bool]:
+    """From their fields after the GL object: the program, its first integers, its threads, and whether all is kept."""
+    source, target, cleared = ends = [
+        form and (Tiled if isinstance(form[0], Storage) else Packed)(None, *form)  # type: ignore[arg-type]
+        for form in (source_form, target_form, cleared_form)
+    ]
+    tilings = [one.storage.tiling if isinstance(one, Tiled) else None for one in ends]
+    row = math.prod(target.shape[axis + 1 :])
+    rows = cleared.shape[0] if cleared else 0, (source.shape or [1])[axis], (target.shape or [1])[axis]
+    stride = next((one.stride for one in ends if isinstance(one, Packed)), None) or row
+    known = [number for one in tilings for number in (one.fields.values() if one else _NO_TILING)]
+    return (
+        _options(target.lane, not tilings[0], not tilings[1]),
+        api.integers([*known, *rows, row, stride]),
+        tilings[1].texels if tilings[1] else math.prod(target.shape),
+        tilings[0] == tilings[1] and not cleared,
+    )
 
 
 def copy_programs(device: Device, lane: DType) -> list[Program]:
     """Start compiling all that copy such lanes."""
-    return [_program(device, prefix(lane), *ends) for ends in ((False, False), (True, False), (False, True))]
+    kinds = (False, False), (True, False), (False, True)
+    return [Program.kept(device, "copy", _options(lane, *kind)) for kind in kinds]
 
 
-def _program(device: Device, kind: str, from_buffer: bool, to_buffer: bool) -> Program:
-    options = ("THREADS", _THREADS), ("PREFIX", kind), ("FROM_BUFFER", from_buffer), ("TO_BUFFER", to_buffer)
-    return Program.kept(device, "copy", options)
+def _options(lane: DType, from_buffer: bool, to_buffer: bool) -> Options:
+    return ("THREADS", _THREADS), ("PREFIX", prefix(lane)), ("FROM_BUFFER", from_buffer), ("TO_BUFFER", to_buffer)
 
 
 def span(line: Packed) -> int:
@@ -124,8 +151,6 @@ def _chunks(device: Device, line: Packed, writing: bool) -> Iterator[tuple[int, 
     """Bind as much of the buffer as a texture can show, in turn. Gives the tensor's offset in it, and its length."""
     gl, size, end = device.gl, line.lane.itemsize, span(line)
     kind, most = sized_format(f"{line.lane.kind}{size}", 1), device.max_buffer_texels // _ALIGNMENT * _ALIGNMENT
-    if not writing:  # the host may have written it from a shader, and cannot know how we read it
-        device.gl.MemoryBarrier(moderngl.TEXTURE_FETCH_BARRIER_BIT)
     for start in range(line.offset // _ALIGNMENT * _ALIGNMENT, end, most):
         device.bind(device.buffer_texture, api.TEXTURE_BUFFER)
         gl.TexBufferRange(api.TEXTURE_BUFFER, kind, line.buffer.glo, start * size, min(end - start, most) * size)

@@ -125,7 +125,7 @@ class Replay:
         return watch.seconds()
 
     def _enter(self, bindings: Bindings) -> None:
-        self.device.guard.compute(self.device.sampler, self._units, self._images, True)
+        self.device.guard.compute(self.device.sampler, self._units, self._images, buffers=1)
         self._bind(bindings)
 
     def _bind(self, bindings: Bindings) -> None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import moderngl
 import numpy as np
 
-from ..compiler.tiling import Array, DType, Shape
+from ..compiler.tiling import Array, DType
 from . import api
+from .copying import Packed
 from .device import Device, roomy
 
 _MOST_SPARES, _MOST_SPARE_BYTES = 64, 1 << 28  # in each direction
@@ -57,13 +58,13 @@ class _Staging:
             del spares[0]
 
     @contextmanager
-    def mapped(self, shape: Shape, lane: DType, nbytes: int, access: int) -> Iterator[Array]:
+    def mapped(self, nbytes: int, access: int) -> Iterator[memoryview]:
         gl = self._device.gl
         _bind(self._device, api.COPY_READ_BUFFER, self.name)
         if not (address := gl.MapBufferRange(api.COPY_READ_BUFFER, 0, nbytes, access)):
             raise self._device.no_room(f"a buffer of {nbytes:,} bytes")
         try:
-            yield np.ndarray(shape, lane, memoryview((ctypes.c_char * self.nbytes).from_address(address)))
+            yield memoryview((ctypes.c_char * self.nbytes).from_address(address))
         finally:
             gl.UnmapBuffer(api.COPY_READ_BUFFER)
 
@@ -72,8 +73,8 @@ def send(device: Device, array: Array, lane: DType) -> moderngl.Buffer:
     """A scratch buffer that will hold the array's elements in row-major order."""
     nbytes = array.size * lane.itemsize
     staging, buffer = _Staging.idle(device, api.STREAM_DRAW, nbytes), device.scratch_buffer(nbytes)
-    with staging.mapped(array.shape, lane, nbytes, api.MAP_WRITE_UNSYNCHRONIZED) as memory, np.errstate(over="ignore"):
-        np.copyto(memory, array, "unsafe")
+    with staging.mapped(nbytes, api.MAP_WRITE_UNSYNCHRONIZED) as memory, np.errstate(over="ignore"):
+        np.copyto(np.ndarray(array.shape, lane, memory), array, "unsafe")
     _copy(device, staging.name, buffer.glo, nbytes)
     staging.fence = Fence(device)
     staging.spare()
@@ -88,13 +89,16 @@ class Readback:
         self._staging = _Staging.idle(device, api.STREAM_READ, nbytes)
         _copy(device, buffer.glo, self._staging.name, nbytes)
 
-    def take(self, lane: DType, into: Array) -> Array:
+    def take(self, parts: Iterable[tuple[Packed, DType]]) -> list[Array]:
         """Waits for the GPU, if need be. Only once: the buffer then serves a later readback."""
         with self._device:
-            with self._staging.mapped(into.shape, lane, self._nbytes, api.MAP_READ) as memory:
-                np.copyto(into, memory, "unsafe")
+            with self._staging.mapped(self._nbytes, api.MAP_READ) as memory:
+                arrays = [
+                    np.ndarray(part.shape, part.lane, memory, part.offset * part.lane.itemsize).astype(dtype)
+                    for part, dtype in parts
+                ]
             self._staging.spare()
-        return into
+        return arrays
 
 
 def _bind(device: Device, target: int, name: int) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 from . import api
 from .api import Api, Script
@@ -14,28 +14,45 @@ _STORAGE_RANGE = (api.SHADER_STORAGE_BINDING, api.SHADER_STORAGE_START, api.SHAD
 _NO_IMAGE = (0, 0, 0, 0, 0x88B8, 0x8229)  # as OpenGL starts: read-only, R8
 
 
-class _Compute:
-    """The state that dispatches touch. Every frame saves it, so both directions are scripts that are made once."""
+class _Extent(NamedTuple):
+    """How many of the first bindings of each kind."""
 
-    def __init__(self, gl: Api, sampler: int, units: int, images: int, storage: bool) -> None:
-        self._gl, self._units, self._images, self._storage = gl, range(units), range(images), storage
-        self._numbers = (ctypes.c_int * (3 + 2 * units))()
-        self._indexed = (ctypes.c_int64 * (3 + images))()
+    units: int = 0
+    images: int = 0
+    buffers: int = 0
+
+
+_NOTHING = _Extent()
+
+
+class _Compute:
+    """The state that dispatches touch, from one extent up to another.
+
+    Every frame saves it, so both directions are scripts that are made once.
+    """
+
+    def __init__(self, gl: Api, sampler: int, start: _Extent, end: _Extent) -> None:
+        self._gl, self.end, self._is_first = gl, end, start == _NOTHING
+        self._units, self._images, self._buffers = map(range, start, end)
+        self._numbers = (ctypes.c_int * (3 + 2 * len(self._units)))()
+        self._indexed = (ctypes.c_int64 * (3 + len(self._images)))()
         self._known: dict[bytes, Script] = {}
         narrow = (ctypes.byref(self._numbers, 4 * place) for place in itertools.count())
         wide = (ctypes.byref(self._indexed, 8 * place) for place in itertools.count())
         general = api.CURRENT_PROGRAM, api.ACTIVE_TEXTURE, api.SHADER_STORAGE_BINDING
-        self._save: Script = [(gl.GetIntegerv, name, next(narrow)) for name in general]
+        wanted = zip(general, narrow, (self._is_first, self._is_first, self._buffers), strict=False)
+        self._save: Script = [(gl.GetIntegerv, name, place) for name, place, is_wanted in wanted if is_wanted]
         for unit in self._units:
             self._save += [
                 (gl.ActiveTexture, api.TEXTURE0 + unit),
                 (gl.GetIntegerv, api.TEXTURE_BINDINGS[api.TEXTURE_2D], next(narrow)),
                 (gl.GetIntegerv, api.SAMPLER_BINDING, next(narrow)),
             ]
-        self._save.append((gl.BindSamplers, 0, units, (ctypes.c_uint * units)(*[sampler] * units)))
-        self._save.append((gl.MemoryBarrier, api.IMAGE_BARRIER))  # or a store may overtake the host's reads before it
+        self._save += self._binding_samplers([sampler] * len(self._units))
         self._save += [(gl.GetInteger64i_v, api.IMAGE_BINDING[0], unit, next(wide)) for unit in self._images]
-        self._save += [(gl.GetInteger64i_v, name, 0, next(wide)) for name in _STORAGE_RANGE if storage]
+        self._save += [(gl.GetInteger64i_v, name, 0, next(wide)) for name in _STORAGE_RANGE if self._buffers]
+        if self._is_first:  # or a store may overtake the host's reads before it
+            self._save.append((gl.MemoryBarrier, api.IMAGE_BARRIER))
 
     def save(self) -> Script:
         """Bind our sampler, and give the script that puts all back."""
@@ -44,23 +61,27 @@ class _Compute:
         if script := self._known.get(key):
             return script
         gl, (program, active, buffer, *units), images = self._gl, self._numbers, self._indexed[: len(self._images)]
-        script = [(_use_program, gl, program) if program else (gl.UseProgram, 0)]
-        for unit in self._units:
-            script += [(gl.ActiveTexture, api.TEXTURE0 + unit), (gl.BindTexture, api.TEXTURE_2D, units[2 * unit])]
-        samplers = (ctypes.c_uint * len(self._units))(*units[1::2])
-        script += [(gl.BindSamplers, 0, len(samplers), samplers), (gl.ActiveTexture, active)]
-        for unit in self._images:  # without a texture, the rest of a binding has no effect
-            binding = [gl.get_indexed(name, unit) for name in api.IMAGE_BINDING] if images[unit] else _NO_IMAGE
+        script = self._binding_samplers(units[1::2])
+        for unit, texture in zip(self._units, units[::2], strict=True):
+            script += [(gl.ActiveTexture, api.TEXTURE0 + unit), (gl.BindTexture, api.TEXTURE_2D, texture)]
+        for unit, image in zip(self._images, images, strict=True):  # without a texture, the rest has no effect
+            binding = [gl.get_indexed(name, unit) for name in api.IMAGE_BINDING] if image else _NO_IMAGE
             script.append((gl.BindImageTexture, unit, *binding))
-        if self._storage:
+        if self._buffers:
             name, start, size = self._indexed[len(images) :]
             extent = ctypes.c_ssize_t(start), ctypes.c_ssize_t(size)
             base = api.SHADER_STORAGE_BUFFER, 0, name
             script.append((gl.BindBufferRange, *base, *extent) if name and size else (gl.BindBufferBase, *base))
             script.append((gl.BindBuffer, api.SHADER_STORAGE_BUFFER, buffer))
+        if self._is_first:
+            script += [(gl.ActiveTexture, active), (_use_program, gl, program) if program else (gl.UseProgram, 0)]
         if not any(images):  # else the key does not tell all
             self._known = {**(self._known if len(self._known) < 16 else {}), key: script}
         return script
+
+    def _binding_samplers(self, names: Sequence[int]) -> Script:
+        array = (ctypes.c_uint * len(names))(*names)
+        return [(self._gl.BindSamplers, self._units.start, len(names), array)] if names else []
 
 
 def _use_program(gl: Api, program: int) -> None:
@@ -75,24 +96,27 @@ class Guard:
         self._gl = gl
         self._saved: set[Hashable] = set()
         self._undo: list[Script] = []
-        self._computes: dict[Hashable, _Compute] = {}
+        self._extent = _NOTHING
+        self._computes: dict[Hashable, _Compute | None] = {}
 
     def restore(self) -> None:
         while self._undo:
             api.play(self._undo.pop())
         self._saved.clear()
+        self._extent = _NOTHING
 
-    def compute(self, sampler: int, units: int, images: int = 1, storage: bool = False) -> None:
-        """Save the program, the first units of each kind, and the first storage buffer. The units get our sampler."""
-        if (key := (units, images, storage)) not in self._saved:
-            self._saved.add(key)
-            if key not in self._computes:
-                self._computes[key] = _Compute(self._gl, sampler, *key)
-            self._undo.append(self._computes[key].save())
+    def compute(self, sampler: int, units: int, images: int = 1, buffers: int = 0) -> None:
+        """Save the program, and the first bindings of each kind. The texture units get our sampler."""
+        if (key := (self._extent, units, images, buffers)) not in self._computes:
+            start, end = self._extent, _Extent(*map(max, self._extent, (units, images, buffers)))
+            self._computes[key] = _Compute(self._gl, sampler, start, end) if end != start else None
+        if more := self._computes[key]:
+            self._undo.append(more.save())
+            self._extent = more.end
 
     def texture_unit(self, unit: int, target: int = api.TEXTURE_2D) -> None:
         gl = self._gl
-        if self._first((target, unit)):
+        if (target != api.TEXTURE_2D or unit >= self._extent.units) and self._first((target, unit)):
             active = gl.get(api.ACTIVE_TEXTURE)
             gl.ActiveTexture(api.TEXTURE0 + unit)
             bound = gl.get(api.TEXTURE_BINDINGS[target])
@@ -156,9 +180,10 @@ class Guard:
             self._later(gl.BlendFuncSeparatei, target, *(gl.get_indexed(one, target) for one in api.BLEND_FACTORS))
 
     def _first(self, key: Hashable) -> bool:
-        count = len(self._saved)
+        if key in self._saved:
+            return False
         self._saved.add(key)
-        return len(self._saved) > count
+        return True
 
     def _later(self, function: Callable[..., Any], *arguments: int) -> None:
         self._undo.append([(function, *arguments)])

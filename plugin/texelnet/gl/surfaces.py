@@ -186,6 +186,7 @@ class Surface:
         if all(complete):
             corners = (x, y, x + width, y + height)
             gl.BlitFramebuffer(*corners, *corners, api.DEPTH_BUFFER_BIT if depth else api.COLOR_BUFFER_BIT, api.NEAREST)
+            gl.MemoryBarrier(api.IMAGE_BARRIER)  # or our next store to either side may overtake it
         for side in sides:  # an attachment would keep a texture alive after its release
             self._attach(side, None, depth)
         return all(complete)
