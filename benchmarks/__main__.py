@@ -7,13 +7,16 @@ import multiprocessing
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 from .engines import ENGINES, ncnn_files, onnxruntime_cpu
-from .suite import CASES, Skipped
+from .suite import CASES, OTHERS, SUITE, Skipped
 from .timing import measure
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(SUITE))
+    parser.add_argument(
+        "--others", action="store_const", dest="cases", const=list(OTHERS), help="the cases outside the suite"
+    )
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--runs", type=int, default=30)
     parser.add_argument("--profile", action="store_true", help="also print texelnet's time for each dispatch")
@@ -29,7 +32,7 @@ def main() -> None:
                 references[name] = onnxruntime_cpu(name, CASES[name].model()).run()
         except Skipped as absence:
             print(f"{name}: skipped: {absence}")
-    rows = {name: [f"{name} {CASES[name].size[0]}×{CASES[name].size[1]}"] for name in references}
+    rows = {name: [f"{name} {CASES[name].label}"] for name in references}
     header = ["Median ms"]
     for engine in arguments.engines:
         header.append(f"{engine} {' / '.join(ENGINES[engine][1])}")

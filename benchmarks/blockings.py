@@ -26,7 +26,7 @@ from texelnet.gl.replay import objects
 from texelnet.kernels import choice
 from texelnet.plan import compile_plan
 
-from .networks import Builder
+from .builder import Builder
 
 
 class Layer(NamedTuple):
@@ -40,6 +40,10 @@ class Layer(NamedTuple):
     norm: bool = True
     depthwise: bool = False
     """Then the taps are those of a depthwise convolution, which the dense kernel runs with a 1×1 one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return 1, self.inputs, self.height, self.width
 
 
 LAYERS = [
@@ -81,7 +85,7 @@ def _model(layer: Layer) -> tn.Model:
         y = net.conv(net.relu(net.conv(x, layer.inputs, layer.taps, layer.stride, layer.inputs)), layer.outputs, 1)
     else:
         y = net.conv(x, layer.outputs, layer.taps, layer.stride, reflect=layer.norm)
-    return tn.load(net.model(net.norm(y) if layer.norm else net.relu(y), (layer.width, layer.height)))
+    return tn.load(net.model(net.norm(y) if layer.norm else net.relu(y), layer.shape))
 
 
 def _problem(model: tn.Model, precision: str) -> Any:
@@ -96,8 +100,8 @@ def _problem(model: tn.Model, precision: str) -> Any:
 def _input(layer: Layer, precision: str) -> tn.Tensor:
     """Stored as a layer before would have left it."""
     net = Builder(layer.inputs)
-    with tn.Worker(tn.load(net.model(net.relu("input"), (layer.width, layer.height))), precision=precision) as worker:
-        worker.execute(np.random.default_rng(0).random((1, layer.inputs, layer.height, layer.width), np.float32))
+    with tn.Worker(tn.load(net.model(net.relu("input"), layer.shape)), precision=precision) as worker:
+        worker.execute(np.random.default_rng(0).random(layer.shape, np.float32))
         return worker.copy_output()
 
 

@@ -39,18 +39,32 @@ def _worker(name: str, model: onnx.ModelProto, precision: str) -> tn.Worker:
 
 def texelnet_frame(name: str, model: onnx.ModelProto, precision: str) -> Runner:
     case, worker = CASES[name], _worker(name, model, precision)
-    source = worker.ctx.texture(case.size, 4, case.picture()[::-1].tobytes())
-    worker.execute(tn.from_texture(source))
+    [array], ctx = case.feed(model).values(), worker.ctx
+    if array.ndim == 4:
+        source = [ctx.texture(case.size, 4, case.picture()[::-1].tobytes()) for _ in array]
+        view: Callable[[], tn.Tensor] = partial(tn.from_texture, source, channels=min(array.shape[1::2]))
+    else:
+        view = partial(tn.Tensor(array).to, "gpu")
     target: moderngl.Texture | None = None
     if case.output_range:
-        _, channels, height, width = worker.peek_output().shape
-        target = worker.ctx.texture((width, height), 4)
+        _, channels, height, width = (axis.dim_value for axis in model.graph.output[0].type.tensor_type.shape.dim)
+        target = ctx.texture((width, height), 4)
+    if case.interface == "effect":
+        effect = tn.ImageEffect(worker.model, ctx, precision=precision)
+        worker = effect.worker
+    elif case.interface != "worker" and precision != "fp32":
+        raise Skipped("operators on tensors compute in their dtype")
 
     def run() -> None:
-        worker.execute(tn.from_texture(source))
-        if target:
-            worker.peek_output().to_texture(target)
-        worker.ctx.finish()
+        if case.interface == "worker":
+            worker.execute(view())
+            if target:
+                worker.peek_output().to_texture(target)
+        elif case.interface == "effect" and target:
+            effect(source[0], target)
+        elif callable(case.interface):
+            case.interface(view()).to_texture(target)
+        ctx.finish()
 
     def outputs(_: None) -> list[Array]:
         if not (target and case.output_range):
@@ -58,7 +72,10 @@ def texelnet_frame(name: str, model: onnx.ModelProto, precision: str) -> Runner:
         pixels = np.frombuffer(target.read(), np.uint8).reshape(1, height, width, 4)[:, ::-1, :, :channels]
         return [np.interp(pixels.transpose(0, 3, 1, 2), (0, 255), case.output_range)]
 
-    return Runner(run, outputs, target is not None, lambda: f"{worker.profile(15)}\n{worker.memory}")
+    def profile() -> str:
+        return f"{worker.profile(15)}\n{worker.memory}"
+
+    return Runner(run, outputs, target is not None, None if callable(case.interface) else profile)
 
 
 def texelnet_array(name: str, model: onnx.ModelProto, precision: str) -> Runner:
@@ -124,12 +141,13 @@ def ncnn_vulkan(name: str, model: onnx.ModelProto, precision: str) -> Runner:
         raise Skipped("ncnn cannot load the converted model")
     [array] = CASES[name].feed(model).values()
 
-    def run() -> list[Array]:
+    def run_one(item: Array) -> list[Array]:
         with net.create_extractor() as extractor:
-            extractor.input("in0", ncnn.Mat(array[0]))
+            extractor.input("in0", ncnn.Mat(item))
             return [np.array(extractor.extract(f"out{number}")[1]) for number in range(len(model.graph.output))]
 
-    return Runner(run)
+    items = array if array.ndim > 2 else [array]  # ncnn has no batch axis
+    return Runner(lambda: list(map(run_one, items)), lambda results: list(map(np.stack, zip(*results, strict=True))))
 
 
 def pytorch(name: str, model: onnx.ModelProto, precision: str, compiled: bool) -> Runner:

@@ -22,7 +22,7 @@ import texelnet as tn
 from texelnet.gl.context import attach
 from texelnet.gl.staging import Fence
 
-from .suite import CASES, Size
+from .suite import CASES, Size, style_small
 
 FULL_HD = (1920, 1080)
 
@@ -48,12 +48,12 @@ def spread(times: Sequence[float]) -> str:
 
 
 def model_of(name: str, size: Size) -> tn.Model:
-    case = replace(CASES[name], size=size)
+    case = replace(CASES[name], shape=(1, 3, *size[::-1]))
     return tn.load(case.model(), dynamic=True, output_range=case.output_range)
 
 
 def picture(ctx: moderngl.Context, size: Size) -> moderngl.Texture:
-    return ctx.texture(size, 4, replace(CASES["style-small"], size=size).picture().tobytes())
+    return ctx.texture(size, 4, style_small(size).picture().tobytes())
 
 
 def slices(ctx: moderngl.Context, size: Size) -> None:

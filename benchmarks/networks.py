@@ -1,70 +1,22 @@
-"""The suite's own networks, with seeded random weights: only the architecture matters for time."""
+"""The suite's own networks. Each takes the shape of its input."""
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-from numpy.typing import ArrayLike
-from onnx import TensorProto, helper, numpy_helper
+
+import texelnet as tn
+
+from .builder import Builder
+
+Shape = Sequence[int]
 
 
-class Builder:
-    def __init__(self, channels: int) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self.channels = {"input": channels}
-        self.random = np.random.default_rng(0)
-
-    def constant(self, array: ArrayLike, dtype: str = "f4") -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(array, dtype), f"c{len(self.constants)}"))
-        return self.constants[-1].name
-
-    def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        name = f"v{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
-        self.channels[name] = self.channels[inputs[0]]
-        return name
-
-    def conv(self, x: str, outputs: int, size: int, stride: int = 1, group: int = 1, reflect: bool = False) -> str:
-        border, inputs = size // 2, self.channels[x] // group
-        if reflect:
-            x = self.node("Pad", x, self.constant([0, 0, border, border] * 2, "i8"), mode="reflect")
-        weights = self.random.normal(0, (1.5 / (inputs * size * size)) ** 0.5, (outputs, inputs, size, size))
-        bias = self.random.normal(0, 0.1, outputs)
-        window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [0 if reflect else border] * 4}
-        y = self.node("Conv", x, self.constant(weights), self.constant(bias), group=group, **window)
-        self.channels[y] = outputs
-        return y
-
-    def norm(self, x: str) -> str:
-        scale, bias = (self.constant(self.random.normal(mean, 0.1, self.channels[x])) for mean in (1, 0))
-        return self.node("InstanceNormalization", x, scale, bias)
-
-    def relu(self, x: str) -> str:
-        return self.node("Relu", x)
-
-    def upsample(self, x: str) -> str:
-        rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return self.node("Resize", x, "", self.constant([1, 1, 2, 2]), mode="nearest", **rule)
-
-    def classify(self, x: str) -> str:
-        weights = self.random.normal(0, self.channels[x] ** -0.5, (1000, self.channels[x]))
-        pooled = self.node("Flatten", self.node("GlobalAveragePool", x))
-        return self.node("Gemm", pooled, self.constant(weights), self.constant(np.zeros(1000)), transB=1)
-
-    def model(self, output: str, size: Sequence[int]) -> onnx.ModelProto:
-        shape = [1, self.channels["input"], size[1], size[0]]
-        inputs = [helper.make_tensor_value_info("input", TensorProto.FLOAT, shape)]
-        outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)]
-        graph = helper.make_graph(self.nodes, "network", inputs, outputs, self.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-        return onnx.shape_inference.infer_shapes(model)
-
-
-def style_large(size: Sequence[int], width: int = 32) -> onnx.ModelProto:
+def style_large(shape: Shape, width: int = 32) -> onnx.ModelProto:
     """The transform network of Johnson, Alahi and Fei-Fei (2016), with nearest upsampling."""
     net = Builder(3)
 
@@ -78,17 +30,17 @@ def style_large(size: Sequence[int], width: int = 32) -> onnx.ModelProto:
         x = net.node("Add", layer(net.relu(layer(x, 4 * width)), 4 * width), x)
     for outputs in 2 * width, width:
         x = net.relu(layer(net.upsample(x), outputs))
-    return net.model(net.conv(x, 3, 9, reflect=True), size)
+    return net.model(net.conv(x, 3, 9, reflect=True), shape)
 
 
-def espcn(size: Sequence[int]) -> onnx.ModelProto:
+def espcn(shape: Shape) -> onnx.ModelProto:
     net, x = Builder(1), "input"
     for outputs, taps in (64, 5), (64, 3), (32, 3):
         x = net.relu(net.conv(x, outputs, taps))
-    return net.model(net.node("DepthToSpace", net.conv(x, 9, 3), blocksize=3, mode="CRD"), size)
+    return net.model(net.node("DepthToSpace", net.conv(x, 9, 3), blocksize=3, mode="CRD"), shape)
 
 
-def mobilenetv2(size: Sequence[int]) -> onnx.ModelProto:
+def mobilenetv2(shape: Shape) -> onnx.ModelProto:
     net = Builder(3)
 
     def relu6(x: str) -> str:
@@ -110,10 +62,10 @@ def mobilenetv2(size: Sequence[int]) -> onnx.ModelProto:
             y = relu6(net.conv(x, wide, 1)) if expansion > 1 else x
             y = net.conv(relu6(net.conv(y, wide, 3, 1 if repeat else stride, group=wide)), outputs, 1)
             x = net.node("Add", y, x) if repeat else y
-    return net.model(net.classify(relu6(net.conv(x, 1280, 1))), size)
+    return net.model(net.classify(relu6(net.conv(x, 1280, 1))), shape)
 
 
-def resnet18(size: Sequence[int]) -> onnx.ModelProto:
+def resnet18(shape: Shape) -> onnx.ModelProto:
     net = Builder(3)
     x = net.relu(net.conv("input", 64, 7, 2))
     x = net.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -121,4 +73,85 @@ def resnet18(size: Sequence[int]) -> onnx.ModelProto:
         stride = outputs // net.channels[x]
         y = net.conv(net.relu(net.conv(x, outputs, 3, stride)), outputs, 3)
         x = net.relu(net.node("Add", y, net.conv(x, outputs, 1, stride) if stride > 1 else x))
-    return net.model(net.classify(x), size)
+    return net.model(net.classify(x), shape)
+
+
+def odd_channels(shape: Shape) -> onnx.ModelProto:
+    net, x = Builder(3), "input"
+    for outputs, taps in (5, 3), (13, 3), (13, 1), (5, 5):
+        x = net.relu(net.conv(x, outputs, taps))
+    return net.model(net.conv(x, 3, 3), shape)
+
+
+def unet(shape: Shape) -> onnx.ModelProto:
+    net = Builder(3)
+
+    def block(x: str, outputs: int) -> str:
+        return net.relu(net.conv(net.relu(net.conv(x, outputs, 3)), outputs, 3))
+
+    def level(x: str, outputs: int) -> str:
+        x = block(x, outputs)
+        if outputs == 128:
+            return x
+        inner = level(net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], pads=[0] * 4), 2 * outputs)
+        joined = net.node("Concat", net.upsample(inner), x, axis=1)
+        net.channels[joined] += outputs
+        return block(joined, outputs)
+
+    return net.model(net.conv(level("input", 16), 3, 1), shape)
+
+
+def _encoder(net: Builder, x: str, layers: int, heads: int, norm_first: bool) -> str:
+    """A transformer's, on (1, tokens, width)."""
+    width = net.channels[x]
+
+    def attend(x: str) -> str:
+        by_head = [net.reshape(net.dense(x, width), 1, -1, heads, width // heads) for _ in "qkv"]
+        orders = [0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]
+        query, key, value = (net.node("Transpose", one, perm=order) for one, order in zip(by_head, orders, strict=True))
+        scores = net.node("Mul", net.node("MatMul", query, key), net.constant((width // heads) ** -0.5))
+        mixed = net.node("Transpose", net.node("MatMul", net.node("Softmax", scores), value), perm=orders[0])
+        return net.dense(net.reshape(mixed, 1, -1, width), width)
+
+    def expand(x: str) -> str:
+        x = net.dense(x, 4 * width)
+        gate = net.node("Add", net.node("Erf", net.node("Mul", x, net.constant(0.5**0.5))), net.constant(1))
+        return net.dense(net.node("Mul", net.node("Mul", x, gate), net.constant(0.5)), width)
+
+    for part in [attend, expand] * layers:
+        x = net.node("Add", x, part(net.layer_norm(x) if norm_first else x))
+        x = x if norm_first else net.layer_norm(x)
+    return x
+
+
+def vit(shape: Shape) -> onnx.ModelProto:
+    """The body of ViT-Tiny."""
+    net = Builder(3)
+    patches = net.reshape(net.conv("input", 192, 16, 16, border=0), 1, 192, -1)
+    x = _encoder(net, net.node("Transpose", patches, perm=[0, 2, 1]), layers=12, heads=3, norm_first=True)
+    return net.model(net.layer_norm(x), shape)
+
+
+def minilm(shape: Shape) -> onnx.ModelProto:
+    """The layers of MiniLM-L6, on tokens that are embedded already."""
+    net = Builder(shape[-1])
+    return net.model(_encoder(net, "input", layers=6, heads=12, norm_first=False), shape)
+
+
+def policy(shape: Shape) -> onnx.ModelProto:
+    net, x = Builder(shape[-1]), "input"
+    for _ in range(2):
+        x = net.node("Tanh", net.dense(x, 128))
+    return net.model(net.dense(x, 4), shape)
+
+
+def tone_map(x: Any) -> Any:
+    """Operators on tensors, as a game would call them between two passes."""
+    exposed = x / (tn.ops.reduce_mean(x, axes=[1, 2, 3]) + 0.01)
+    return tn.ops.sqrt(exposed / (exposed + 1))
+
+
+def traced_tone_map(shape: Shape) -> onnx.ModelProto:
+    with tempfile.TemporaryDirectory() as folder:
+        tn.trace(tone_map, x=tuple(shape)).save(path := Path(folder, "model.onnx"))
+        return onnx.load(path)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -26,24 +26,40 @@ class Skipped(Exception):
 
 @dataclass(frozen=True)
 class Case:
-    size: Size
-    source: Callable[[Size], onnx.ModelProto] | str
+    shape: tuple[int, ...]
+    """Of the input. With four axes, it is pictures."""
+    source: Callable[[tuple[int, ...]], onnx.ModelProto] | str
     """A function that builds the model, or a file in the test data's models/."""
     input_range: tuple[float, float] = (0, 1)
     output_range: tuple[float, float] | None = None
     """Given for models whose output is a picture."""
-    channels_last: bool = False
+    interface: Literal["worker", "effect"] | Callable[[Any], Any] = "worker"
+    """How a frame calls texelnet. A function does the model's work by operators on a tensor."""
+
+    @property
+    def size(self) -> Size:
+        height, width = self.shape[1:3] if self._channels_last else self.shape[2:]
+        return width, height
+
+    @property
+    def label(self) -> str:
+        if len(self.shape) != 4:
+            return "×".join(map(str, self.shape))
+        return f"{self.size[0]}×{self.size[1]}" + (f", batch {self.shape[0]}" if self.shape[0] > 1 else "")
+
+    @property
+    def _channels_last(self) -> bool:
+        return self.shape[3] == 3
 
     def model(self) -> onnx.ModelProto:
         if not isinstance(self.source, str):
-            return self.source(self.size)
+            return self.source(self.shape)
         path = Path(os.environ.get("TEXELNET_TEST_DATA", ""), "models", self.source)
         if not path.is_file():
             raise Skipped(f"{self.source} is not under TEXELNET_TEST_DATA")
         model = onnx.load(path)
-        sizes = model.graph.input[0].type.tensor_type.shape.dim
-        sizes[0].dim_value = 1
-        sizes[2 - self.channels_last].dim_value, sizes[3 - self.channels_last].dim_value = self.size[::-1]
+        for axis, size in zip(model.graph.input[0].type.tensor_type.shape.dim, self.shape, strict=True):
+            axis.dim_value = size
         if self.output_range:
             model.graph.output[0].type.tensor_type.ClearField("shape")
         return onnx.shape_inference.infer_shapes(model)
@@ -53,24 +69,45 @@ class Case:
         return np.asarray(Image.open(_PHOTO).convert("RGBA").resize(self.size))
 
     def feed(self, model: onnx.ModelProto) -> dict[str, Array]:
-        """The picture as the model's input."""
-        value, (black, white) = model.graph.input[0], self.input_range
-        colours = self.picture()[None, ..., :3] / 255
-        if value.type.tensor_type.shape.dim[3 if self.channels_last else 1].dim_value == 1:
-            colours = colours @ [[0.299], [0.587], [0.114]]
-        array = (colours if self.channels_last else colours.transpose(0, 3, 1, 2)) * (white - black) + black
-        return {value.name: np.ascontiguousarray(array, np.float32)}
+        """The picture as the model's input, or else noise."""
+        name, (black, white) = model.graph.input[0].name, self.input_range
+        if len(self.shape) != 4:
+            return {name: np.random.default_rng(0).standard_normal(self.shape, np.float32)}
+        colours = self.picture()[..., :3] / 255
+        colours = colours @ [[0.299], [0.587], [0.114]] if self.shape[1] == 1 else colours
+        array = (colours if self._channels_last else colours.transpose(2, 0, 1)) * (white - black) + black
+        return {name: np.ascontiguousarray(np.broadcast_to(array, self.shape), np.float32)}
 
 
-CASES = {
-    "style-large": Case((1280, 720), networks.style_large, output_range=(-4, 4)),
-    "espcn": Case((960, 540), networks.espcn, output_range=(-2, 2)),
-    "mobilenetv2": Case((224, 224), networks.mobilenetv2),
-    "resnet18": Case((224, 224), networks.resnet18),
-    "style-small": Case((1920, 1080), "style_cjmills_mosaic.onnx", output_range=(0, 255)),
-    "selfie_segmentation": Case((256, 144), "selfie_segmentation.onnx", channels_last=True),
-    "blazeface_front": Case((128, 128), "blazeface_front.onnx", (-1, 1), channels_last=True),
-    "face_landmark": Case((192, 192), "face_landmark.onnx"),
-    "ultraface_rfb320": Case((320, 240), "ultraface_rfb320.onnx", (-1, 1)),
-    "yolox_nano": Case((416, 416), "yolox_nano.onnx", (0, 255)),
+def style_small(size: Size, **options: Any) -> Case:
+    return Case((1, 3, *size[::-1]), "style_cjmills_mosaic.onnx", output_range=(0, 255), **options)
+
+
+SUITE = {
+    "style-large": Case((1, 3, 720, 1280), networks.style_large, output_range=(-4, 4)),
+    "espcn": Case((1, 1, 540, 960), networks.espcn, output_range=(-2, 2)),
+    "mobilenetv2": Case((1, 3, 224, 224), networks.mobilenetv2),
+    "resnet18": Case((1, 3, 224, 224), networks.resnet18),
+    "style-small": style_small((1920, 1080)),
+    "selfie_segmentation": Case((1, 144, 256, 3), "selfie_segmentation.onnx"),
+    "blazeface_front": Case((1, 128, 128, 3), "blazeface_front.onnx", (-1, 1)),
+    "face_landmark": Case((1, 3, 192, 192), "face_landmark.onnx"),
+    "ultraface_rfb320": Case((1, 3, 240, 320), "ultraface_rfb320.onnx", (-1, 1)),
+    "yolox_nano": Case((1, 3, 416, 416), "yolox_nano.onnx", (0, 255)),
 }
+# Sizes, models and interfaces that nothing is tuned to. style-4k has ten times the pixels of style-tenth.
+OTHERS = {
+    "espcn-odd": Case((1, 1, 359, 641), networks.espcn, output_range=(-2, 2)),
+    "style-tenth": style_small((1216, 684)),
+    "style-4k": style_small((3840, 2160)),
+    "mobilenetv2-batch": Case((16, 3, 224, 224), networks.mobilenetv2),
+    "odd-channels": Case((1, 3, 359, 641), networks.odd_channels, output_range=(-2, 2)),
+    "unet": Case((1, 3, 512, 512), networks.unet, output_range=(-0.5, 0.5)),
+    "vit": Case((1, 3, 224, 224), networks.vit),
+    "minilm": Case((1, 128, 384), networks.minilm),
+    "policy": Case((1, 32), networks.policy),
+    "policy-crowd": Case((10_000, 32), networks.policy),
+    "ops": Case((1, 3, 720, 1280), networks.traced_tone_map, output_range=(0, 1), interface=networks.tone_map),
+    "effect": style_small((1280, 720), interface="effect"),
+}
+CASES = SUITE | OTHERS
