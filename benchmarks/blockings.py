@@ -110,7 +110,7 @@ def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> l
     problem = _problem(model, precision)
     if precision == "fp16" and (layer.depthwise or not problem.half):
         return []
-    ranked = sorted(problem.candidates(), key=problem.cost)
+    ranked = list(problem.candidates())
     blockings = ranked[:best] + random.sample(ranked[best:200], min(others, len(ranked[best:200])))
     if not layer.depthwise:  # the other kernel's favourites
         blockings += [one for one in ranked if one.winograd != ranked[0].winograd][:2]

@@ -133,34 +133,18 @@ class Tiling:
 
     def pack(self, array: Array, dtype: DType) -> Array:
         """The texture's rows of RGBA texels. Unused lanes are zero."""
-        texture = np.zeros((*self.size[::-1], 4), dtype)
-        if self.texels:
-            tiles, planes = self._tiles(texture), self._planes(array)
-            for lane in range(min(self.channels, 4)):
-                part = planes[:, lane::4]
-                tiles[(*self._places(part.shape[1]), ..., lane)] = part
-        return texture
+        batches, _, height, width = self.extent
+        texels = np.zeros((math.prod(self.size), 4), dtype)
+        tiles = texels[: self.texels].reshape(*self.extent, 4)
+        planes = np.moveaxis(np.atleast_1d(array), self.axis, 0).reshape(self.channels, batches, height, width)
+        for lane in range(min(self.channels, 4)):
+            part = planes[lane::4].swapaxes(0, 1)
+            tiles[:, : part.shape[1], ..., lane] = part
+        grid = texels if self.wrapped else texels.reshape(-1, self.columns, height, width, 4).swapaxes(1, 2)
+        return np.ascontiguousarray(grid).reshape(*self.size[::-1], 4)
 
     def _others(self, items: Sequence[Any]) -> tuple[Any, ...]:
         return (*items[: self.axis], *items[self.axis + 1 :])
-
-    def _planes(self, array: Array) -> Array:
-        """An array as (batch, channel, y, x)."""
-        batches, _, height, width = self.extent
-        leading = np.moveaxis(np.atleast_1d(array), self.axis, 0)
-        return leading.reshape(self.channels, batches, height, width).swapaxes(0, 1)
-
-    def _tiles(self, texture: Array) -> Array:
-        """A view of a texture as (grid row, grid column, y, x, lane)."""
-        _, _, height, width = self.extent
-        if self.wrapped:
-            return texture.reshape(-1, 4)[: self.texels].reshape(-1, 1, height, width, 4)
-        return texture.reshape(-1, height, self.columns, width, 4).swapaxes(1, 2)
-
-    def _places(self, count: int) -> tuple[Array, Array]:
-        """Grid rows and columns of the first `count` slices of each image."""
-        batches, slices, _, _ = self.extent
-        return np.divmod(np.arange(batches)[:, None] * slices + np.arange(count), self.columns or 1)
 
 
 class Storage(NamedTuple):

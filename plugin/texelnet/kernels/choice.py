@@ -15,7 +15,8 @@ _FAMILIAR_COST = 1.25  # what a blocking may lose to the best, if its program ex
 class Tunable(Hashable, Protocol[Blocking]):
     """A kernel's work. Its text, and that of a blocking, name them in the cache of `texelnet tune`."""
 
-    def candidates(self) -> Iterator[Blocking]: ...
+    def candidates(self) -> Iterator[Blocking]:
+        """The cheapest first."""
 
     def cost(self, blocking: Blocking) -> float: ...
 
@@ -33,13 +34,13 @@ def blocking_for(problem: Tunable[Blocking], layer: Hashable, progress: Progress
 
 @lru_cache(maxsize=1024)
 def choose(problem: Tunable[Any], familiar: Any) -> Any:
-    best = min(problem.candidates(), key=problem.cost)
+    best = next(problem.candidates())
     return familiar if familiar and problem.cost(familiar) < _FAMILIAR_COST * problem.cost(best) else best
 
 
 def contenders(problem: Tunable[Blocking], count: int) -> list[Blocking]:
     """The cheapest first; then the cheapest of each other family."""
     families: dict[Hashable, Blocking] = {}
-    for one in sorted(problem.candidates(), key=problem.cost):
+    for one in problem.candidates():
         families.setdefault(problem.family(one), one)
     return list(families.values())[:count]

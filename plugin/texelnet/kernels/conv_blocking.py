@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
 
 from ..compiler.convolution import Window
 from ..compiler.target import PROCESSORS, SHARED_BYTES
-from ..compiler.tiling import ceil_div
-from ..turns import breathe
+from ..compiler.tiling import Array, ceil_div
 
 POINTS = 6
 
@@ -53,22 +55,17 @@ class Problem:
         return self.vertical.phases * self.horizontal.phases
 
     def candidates(self) -> Iterator[Blocking]:
-        stages = [stage for stage in (1, 2, 3, 4, 8) if self.input_slices % stage == 0]
-        slices = range(1, min(self.output_slices, 3) + 1)
-        for across, down, deep in itertools.product((8, 16, 32), (1, 2, 4, 8), (1, 2, 4, 8)):
-            breathe()
-            if 32 <= across * down * deep <= 256 and deep < 2 * self.output_slices * self.phases:
-                for block in itertools.product((1, 2, 4, 6, 8), slices, stages):
-                    blocking = Blocking(across, down, deep, *block)
-                    if blocking.rows * blocking.slices <= 16 and blocking.shared_bytes(self) <= SHARED_BYTES:
-                        yield blocking
-        for across, down, deep in itertools.product((2, 4, 8, 16), (1, 2, 4), (1, 2, 4, 8)):
-            breathe()
-            if self.transformable and 16 <= across * down * deep <= 64 and deep < 2 * self.output_slices:
-                for block in itertools.product((2, 4, 6, 8), slices, stages):
-                    blocking = Blocking(across, down, deep, *block, True)
-                    if blocking.rows * blocking.slices <= 16 and blocking.shared_bytes(self) <= SHARED_BYTES:
-                        yield blocking
+        tables, costs = [], []
+        for winograd in (False, True)[: 1 + self.transformable]:
+            table = _table(winograd)
+            every = _as_blocking(table.T, winograd)
+            fitting = (self.input_slices % every.stage == 0) & (every.slices <= self.output_slices)
+            fitting &= every.threads_z < 2 * self.output_slices * self.phases
+            tables.append(table[fitting & (every.shared_bytes(self) <= SHARED_BYTES)])
+            costs.append(self.cost(_as_blocking(tables[-1].T, winograd)))
+        rows = np.concatenate(tables)
+        for number in np.argsort(np.concatenate(costs), kind="stable").tolist():
+            yield _as_blocking(rows[number].tolist(), number >= len(tables[0]))
 
     def cost(self, blocking: Blocking) -> float:
         """An estimate of time, in instructions. Its numbers are fitted to the times from benchmarks/blockings.py."""
@@ -83,14 +80,14 @@ class Problem:
         products = weights * (blocking.rows * min(self.outputs, 4) + 1.25)
         arithmetic = (products + 2.75 * across * column) * (0.4 if self.half else 1)
         staging = 21 * carried_inputs + 8.5 * carried_weights + 20
-        statistics = 31 * math.log2(blocking.width * blocking.threads_y) * self.moments
+        statistics = 31 * np.log2(blocking.width * blocking.threads_y) * self.moments
         if blocking.winograd:
             staging = 25 * texels * blocking.stage / blocking.threads + 8.5 * carried_weights + 40
-            statistics += 30 * blocking.rows  # for trading sums
+            statistics = statistics + 30 * blocking.rows  # for trading sums
         thread = self.input_slices * arithmetic + stages * staging + blocking.slices * (15 * blocking.rows + statistics)
         # Large groups and blocks leave room for fewer groups at once, to hide each other's waits.
         crowding = 0.07 * (blocking.threads > 128) + 0.07 * (blocking.rows * blocking.slices > 12)
-        thread *= 1 + crowding + 0.01 * max(carried_inputs + carried_weights - 6, 0)
+        thread *= 1 + crowding + 0.01 * np.maximum(carried_inputs + carried_weights - 6, 0)
 
         groups = self.images * tiles_y * tiles_x * blocks
         if self.software:  # only the total counts, and Winograd's many barriers are dear
@@ -102,7 +99,7 @@ class Problem:
             throughput *= waiting + 0.15 * (blocking.stage != (2 if self.half else 1))
         latency = 200 * (thread + 190 * stages)
         merging = 240 * tiles_y * tiles_x * self.phases * self.moments  # in the dispatch that follows
-        return math.hypot(throughput, latency) + merging
+        return np.hypot(throughput, latency) + merging
 
     def family(self, blocking: Blocking) -> Hashable:
         return blocking.rows, blocking.slices, blocking.stage, blocking.threads_z, blocking.winograd
@@ -157,6 +154,23 @@ class Blocking:
         pitch = ceil_div(width, problem.horizontal.stride) * problem.horizontal.stride
         staged = self.stage * (height * pitch + self.slice_weights(problem)) * (8 if problem.half else 16)
         traded = 16 * trade_rows * self.threads * self.winograd
-        return (staged + traded if problem.half else max(staged, traded)) + (
+        return (staged + traded if problem.half else np.maximum(staged, traded)) + (
             48 * self.threads if problem.moments else 0
         )
+
+
+@cache
+def _table(winograd: bool) -> Array:
+    """A row for each blocking of a kernel."""
+    if winograd:
+        groups, rows, (fewest, most) = [(2, 4, 8, 16), (1, 2, 4), (1, 2, 4, 8)], [2, 4, 6, 8], (16, 64)
+    else:
+        groups, rows, (fewest, most) = [(8, 16, 32), (1, 2, 4, 8), (1, 2, 4, 8)], [1, 2, 4, 6, 8], (32, 256)
+    table = np.stack(np.meshgrid(*groups, rows, (1, 2, 3), (1, 2, 3, 4, 8), indexing="ij"), -1).reshape(-1, 6)
+    threads, registers = table[:, :3].prod(1), table[:, 3:5].prod(1)
+    return table[(fewest <= threads) & (threads <= most) & (registers <= 16)]
+
+
+def _as_blocking(fields: Any, winograd: bool) -> Any:
+    """They may be arrays, so that thousands are weighed at once."""
+    return Blocking(*[*fields, winograd])

@@ -66,6 +66,9 @@ class DenseProblem:
     software: bool
 
     def candidates(self) -> Iterator[Blocking]:
+        return iter(sorted(self._fitting(), key=self.cost))
+
+    def _fitting(self) -> Iterator[Blocking]:
         outputs = self.slices[-1]
         shares = {outputs, *(4**power for power in range(1, 5) if 4**power < outputs), ceil_div(outputs, 2)}
         for threads, tile in itertools.product((64, 128, 256), (1, 2, 4, 8, 16, 32, 64)):
