@@ -1,7 +1,7 @@
 """A host that sets all the GL state it can, and checks that texelnet neither minds nor changes any of it.
 
 It runs in a process of its own, so that attaching is part of what is checked. It reads state through
-its own bindings, apart from texelnet's.
+moderngl's loader, apart from texelnet's.
 """
 
 import ctypes
@@ -11,14 +11,12 @@ import moderngl
 import numpy as np
 
 import texelnet as tn
+from opengl import new_context
 from support import oracle, tiny_style
-
-EGL = ctypes.CDLL("libEGL.so.1")
-EGL.eglGetProcAddress.restype = ctypes.c_void_p
 
 
 def gl(name, *arguments):
-    return ctypes.CFUNCTYPE(ctypes.c_ubyte)(EGL.eglGetProcAddress(f"gl{name}".encode()))(*arguments)
+    return ctypes.CFUNCTYPE(ctypes.c_ubyte)(ctx.mglo._context.load_opengl_function(f"gl{name}"))(*arguments)
 
 
 def get(parameter, *index):
@@ -72,7 +70,7 @@ def snapshot():
     return state
 
 
-ctx = moderngl.create_standalone_context(backend="egl", require=430)
+ctx = new_context()
 random = np.random.default_rng(0)
 picture = random.integers(0, 256, (10, 14, 4), np.uint8)
 source = ctx.texture((14, 10), 4, picture[::-1].tobytes())

@@ -1,7 +1,10 @@
 """Asks OpenGL itself, past texelnet's own bookkeeping: which objects live, and which calls were wrong."""
 
 import ctypes
+import sys
 from ctypes import c_char_p, c_int, c_ubyte, c_uint, c_void_p
+
+import moderngl
 
 from texelnet.gl import api
 
@@ -17,6 +20,11 @@ _CHANNEL_BITS = (0x805C, 0x805D, 0x805E, 0x805F)
 _DEBUG_OUTPUT_SYNCHRONOUS, _DONT_CARE = 0x8242, 0x1100
 _ERROR, _UNDEFINED_BEHAVIOR = 0x824C, 0x824E
 _Callback = ctypes.CFUNCTYPE(None, *[c_uint] * 4, c_int, c_char_p, c_void_p)
+
+
+def new_context(version=430):
+    settings = {"backend": "egl"} if sys.platform == "linux" else {}
+    return moderngl.create_standalone_context(require=version, **settings)
 
 
 def _function(device, name, result, *arguments):

@@ -7,6 +7,7 @@ import pickle
 import random
 import tracemalloc
 import zipfile
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -14,7 +15,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import texelnet as tn
-from support import Graph, assert_agrees, oracle, plan_of, tiny_style
+from support import Graph, assert_agrees, error, oracle, plan_of, tiny_style
 from texelnet.compiler.graph import placeholder
 from texelnet.compiler.target import Target
 from texelnet.gl.context import attach
@@ -222,16 +223,24 @@ def test_running_out_of_memory_leaks_nothing_and_leaves_the_earlier_shapes(ctx, 
     assert made and all(type(one.mglo).__name__ == "InvalidObject" for one in large)
 
 
-def test_a_long_dispatch_is_cut_into_flushed_pieces(ctx, monkeypatch):
+@pytest.mark.parametrize("way", ["at once", "sliced", "hurried", "watched"])
+def test_a_long_dispatch_is_cut_into_flushed_pieces(ctx, monkeypatch, way):
     g = Graph()
     model = g.model(g.Conv(g.noise(1, 8, 80, 80), g.weights(8, 8, 5, 5)))
     monkeypatch.setattr("texelnet.gl.replay._MOST_WORK", 4 * 10**6)
     monkeypatch.setattr("texelnet.gl.replay._FIRST_WORK", 10**6)
-    worker = g.check(model.graph.output[0].name)
-    gl, script = attach().gl, worker._runner.engine.latest.replay._script
-    groups = [call[1] for call in script if call[0] is gl.DispatchCompute]
+    monkeypatch.setattr(type(attach()), "is_watched", way == "watched")
+    gl, worker = attach().gl, tn.Worker(tn.load(model))
+    for name in "DispatchCompute", "Flush":
+        monkeypatch.setattr(gl, name, mock.Mock(wraps=getattr(gl, name)))
+    worker.set_input("x0", g.feeds["x0"])
+    steps = worker.execute_async() if way in ("sliced", "hurried") else iter(worker.execute, None)
+    gl.DispatchCompute.reset_mock(), gl.Flush.reset_mock()
+    worker.wait() if way == "hurried" else list(steps)
+    groups = [call.args[0] for call in gl.DispatchCompute.call_args_list]
     [dispatch] = plan_of(worker).dispatches
-    assert len(groups) == 5 and sum(groups) == dispatch.groups and sum(call[0] is gl.Flush for call in script) >= 3
+    assert len(groups) == 5 and sum(groups) == dispatch.groups and gl.Flush.call_count >= 3
+    assert error(worker.peek_output().numpy(), *oracle(model, g.feeds).values()) < 1e-4
 
 
 def seeds_of_mutants():

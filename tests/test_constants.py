@@ -124,3 +124,16 @@ def test_a_bad_constant_changes_nothing(name, value, message):
     with pytest.raises(ValueError, match="read-only"):
         model.constants["c0"][0] = 2
     assert model.constants["c0"].tolist() == [1, 1, 2, 2]
+
+
+def test_a_constant_that_is_replaced_during_a_preparation_is_prepared_for(ctx, monkeypatch):
+    g = Graph()
+    model = tn.load(g.model(g.Add(g.noise(3), np.ones(3, np.float32))))
+    worker = tn.Worker(model)
+    preparation = worker.prepare(block=False)
+    with worker._open():
+        next(preparation._steps)
+    model.constants["c0"] = [1, 2, 3]
+    preparation.wait()
+    monkeypatch.setattr("texelnet.engine.compile_model", None)
+    np.testing.assert_array_equal(*worker.run(g.feeds).values(), g.feeds["x0"] + np.float32([1, 2, 3]))

@@ -9,10 +9,8 @@ import ctypes, gc, threading
 import moderngl, numpy as np, pytest
 import texelnet as tn
 from texelnet.gl.context import attach
+from opengl import new_context as context
 from support import oracle, tiny_style
-
-def context():
-    return moderngl.create_standalone_context(backend="egl", require=430)
 
 g, proto = tiny_style()
 model, [want] = tn.load(proto), oracle(proto, g.feeds).values()

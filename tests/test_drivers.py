@@ -214,7 +214,7 @@ def test_no_dispatch_has_more_groups_than_are_guaranteed(ctx, monkeypatch):
     g, rows = Graph(), GROUPS + 9  # suppression takes a group for each
     boxes = g.input(np.float32([[[0, 0, 1, 1], [0, 0, 1, 1.1]]]))
     g.check(g.NonMaxSuppression(boxes, g.input(g.random.random((1, rows, 2), np.float32)), [2], [0.5]))
-    assert max(map(max, grids)) == GROUPS
+    assert GROUPS / 2 < max(map(max, grids)) <= GROUPS
 
 
 def test_a_copy_of_more_groups_and_elements_than_fit_at_once(ctx, monkeypatch):

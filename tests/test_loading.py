@@ -121,3 +121,17 @@ def test_no_name_reaches_a_shader(ctx):
 
 def test_importing_texelnet_does_not_import_onnx():
     assert python("-c", "import sys, texelnet; print('onnx' in sys.modules)").stdout.strip() == "False"
+
+
+@pytest.mark.parametrize("device", ["gpu", "cpu"])
+def test_dynamic_stretches_the_constant_parts_of_a_concat(ctx, device):
+    def padded(batch, height):
+        g = Graph()
+        token = np.broadcast_to(g.normal(1, 2, 1, 4), (batch, 2, height, 4))
+        return g, g.model(g.Concat(np.zeros((batch, 3, height, 4), "f4"), g.noise(batch, 2, height, 4), token, axis=1))
+
+    (g, exact), model = padded(3, 5), tn.load(padded(1, 2)[1], dynamic=True)
+    worker = tn.Worker(model, device=device)
+    assert_agrees(worker.run(g.feeds), oracle(exact, g.feeds), 0)
+    with pytest.raises(tn.ModelError, match="written into this node"):  # the token varies along the width
+        worker.run(g.normal(1, 2, 2, 6))

@@ -131,3 +131,13 @@ def test_mosaic_at_1080p_fits_its_memory_and_has_no_pointwise_pass(models):
     plan = compile_plan(model.lower({"input.1": placeholder((1, 3, 1080, 1920), "f4")}).values.values(), Target())
     assert plan.activation_bytes <= 300e6
     assert [dispatch.name.split()[0] for dispatch in plan.dispatches] == ["conv", "moments"] * 15 + ["conv"]
+
+
+@pytest.mark.parametrize("name", ["blazeface_front", "face_landmark"])
+def test_a_batch_through_a_model_that_was_exported_for_one(ctx, models, name):
+    path = models / f"{name}.onnx"
+    [(key, spec)] = tn.load(path).inputs.items()
+    images = np.random.default_rng(0).random((2, *spec.shape), np.float32)
+    first, second = (oracle(onnx.load(path), {key: image}) for image in images)
+    want = {output: np.concatenate([first[output], second[output]]) for output in first}
+    assert_agrees(tn.Worker(tn.load(path, dynamic=True)).run(images[:, 0]), want, 1e-4)

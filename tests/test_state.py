@@ -265,3 +265,12 @@ def test_a_bad_slice_loses_no_state(counter, bad):
     with pytest.raises(tn.InputError, match="slice"):
         counter.reset_state(bad)
     assert totals(counter) == [1, 2]
+
+
+def test_prepare_takes_the_shape_of_a_state(ctx):
+    model = tn.trace(lambda x, seen: {"more": tn.ops.concat(seen, x, axis=1)}, x=(1, 2), seen=(1, "length"))
+    worker = tn.Worker(model, state={"seen": "more"})
+    worker.prepare({"seen": (1, 6)})
+    [prepared] = worker._runner.engine.plans.values()
+    worker.state["seen"] = np.ones((1, 6), np.float32)
+    assert worker.run([[2.0, 3.0]])["more"].tolist() == [[1] * 6 + [2, 3]] and worker._runner.engine.latest is prepared

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import texelnet as tn
-from support import Graph, assert_agrees, never_waiting, oracle, python, tiny_style
+from support import ROOT, Graph, assert_agrees, never_waiting, oracle, python, tiny_style
 
 
 @pytest.fixture
@@ -170,9 +170,9 @@ def test_another_thread_is_refused(doubler):
 def test_a_context_older_than_4_3(ctx, argument):
     if "llvmpipe" not in ctx.info["GL_RENDERER"]:
         pytest.skip("only Mesa can pose as an older driver")
-    setup = "import moderngl, texelnet; ctx = moderngl.create_standalone_context(backend='egl')"
+    setup = "import opengl, texelnet; ctx = opengl.new_context(330)"
     script = f"{setup}; texelnet.Tensor(1, {argument})"
-    result = python("-c", script, env=os.environ | {"MESA_GL_VERSION_OVERRIDE": "3.3"})
+    result = python("-c", script, cwd=ROOT / "tests", env=os.environ | {"MESA_GL_VERSION_OVERRIDE": "3.3"})
     assert "DeviceError: expected OpenGL 4.3 or newer, for compute shaders, got 3.3" in result.stderr
 
 
@@ -187,13 +187,13 @@ def test_macos_is_named_as_the_cause(monkeypatch):
 
 def test_a_new_context_is_not_mistaken_for_a_released_one():
     script = """
-import moderngl, texelnet as tn
+import opengl, texelnet as tn
 for number in range(4):
-    ctx = moderngl.create_standalone_context(backend="egl", require=430)
+    ctx = opengl.new_context()
     print(tn.Tensor([float(number)], ctx if number % 2 else None).copy().numpy()[0])
     ctx.release()
 """
-    assert python("-c", script).stdout.split() == ["0.0", "1.0", "2.0", "3.0"]
+    assert python("-c", script, cwd=ROOT / "tests").stdout.split() == ["0.0", "1.0", "2.0", "3.0"]
 
 
 @pytest.mark.parametrize("width", [3, 40_000])

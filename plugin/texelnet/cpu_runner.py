@@ -103,7 +103,7 @@ class CpuRunner:
             for name, one in {**inputs, **examples}.items()
         }
         arrays = {name: np.broadcast_to(np.zeros((), specs[name].dtype), shape) for name, shape in shapes.items()}
-        job = after(list(self._queued)[-1:], lambda: self._sessions.obtain(model, self._with_state(arrays, {})))
+        job = after(list(self._queued)[-1:], lambda: self._sessions.obtain(model, self._with_state(arrays, arrays)))
         return awaiting(job)
 
     def read_state(self, name: str, inputs: Inputs) -> Tensor:

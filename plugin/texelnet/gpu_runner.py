@@ -79,9 +79,12 @@ class GpuRunner:
         return self._preparing([self.feeds({**inputs, **variant})[0] for variant in variants], block)
 
     def _preparing(self, variants: list[dict[str, Feed]], block: bool) -> Steps[None]:
-        for feeds in variants:
-            loaded = yield from self.engine.loading(feeds, at_once if block else in_turns)
-            yield from self.engine.warming(loaded)
+        revision = None
+        while revision != self.model.constants.revision:  # one that is replaced meanwhile outdates the plans
+            revision = self.model.constants.revision
+            for feeds in variants:
+                loaded = yield from self.engine.loading(feeds, at_once if block else in_turns)
+                yield from self.engine.warming(loaded)
         # Conversions and transfers would else compile at their first use.
         lanes = {lane_type(spec.dtype) for spec in (*self.model.inputs.values(), *self.model.outputs.values())}
         for program in [plain_program(self.gpu), *(one for lane in lanes for one in copy_programs(self.gpu, lane))]:
@@ -93,7 +96,7 @@ class GpuRunner:
         if not self._feedback.outputs and not self._batching:
             return feeds, 0
         shapes = {name: feed.form.shape for name, feed in feeds.items()}
-        feeds |= {name: self._state_feed(name, shapes) for name in self._feedback.outputs}
+        feeds |= {name: self._state_feed(name, shapes) for name in self._feedback.outputs if name not in feeds}
         if not (batching := self._batching):
             return feeds, 0
         self.model.check_complete(feeds)
@@ -218,7 +221,7 @@ class GpuRunner:
             return [example]
         spec = self.model.inputs[name]
         blank = HostTensor(np.broadcast_to(np.zeros((), spec.dtype), example))
-        picture = blank_picture(self.gpu, example, spec)
+        picture = None if name in self._feedback.outputs else blank_picture(self.gpu, example, spec)
         return [blank] if picture is None else [blank, picture]
 
     def _room(self, role: Hashable, shape: Shape, dtype: DType) -> Held:

@@ -285,8 +285,7 @@ class Worker:
                 self.model.check_input(name, given := tuple(map(int, given)), spec.dtype)
             else:
                 raise InputError(f"expected whole sizes for the input {name!r}, which is {spec}, got {given!r}")
-            if name not in self._feedback.outputs:
-                examples[name] = given
+            examples[name] = given
         return self._runner.prepare(dict(self._inputs), examples, block)
 
 

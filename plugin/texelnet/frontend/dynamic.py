@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ..compiler.graph import Constant, Value
 from ..compiler.tiling import Shape, default_axis
 from .lowering import Arguments, lower
@@ -18,7 +20,7 @@ from .operators.shapes import resolve_shape
 from .registry import Item, axes_in, integers
 
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
-_SIZED = ("Reshape", "Resize", "Slice", "ConvTranspose", *_POOLS)
+_SIZED = ("Reshape", "Resize", "Slice", "ConvTranspose", "Concat", *_POOLS)
 _BAKED = "the size that the model was exported at is written into this node"
 
 
@@ -48,7 +50,7 @@ class Resizer:
             before = list(arguments)
             self._adjust(node, self._seen[node], arguments)
             for position, (old, new) in enumerate(zip(before, arguments, strict=True)):
-                if old is not new and integers(old) != integers(new):
+                if old is not new and not np.array_equal(old.array, new.array):
                     self.rewritten[node, position] = new
         return build()
 
@@ -59,13 +61,15 @@ class Resizer:
             inputs = list(node.inputs)
             for position in range(len(inputs)):
                 if (node, position) in self.rewritten:
-                    inputs[position] = f"{node.outputs[0]}/resized"
+                    inputs[position] = f"{node.outputs[0]}/resized{position}"
                     constants[inputs[position]] = self.rewritten[node, position].array
             nodes.append(replace(node, inputs=tuple(inputs)))
         return replace(network, nodes=nodes, constants=constants)
 
     def _adjust(self, node: Node, seen: Arguments, arguments: Arguments) -> None:
-        if arguments[0].shape == seen[0].shape:
+        if node.kind == "Concat":
+            arguments[:] = _stretched(seen, arguments, node.attributes["axis"])
+        if node.kind == "Concat" or arguments[0].shape == seen[0].shape:
             return
         old, new = seen[0].shape, arguments[0].shape
         if node.kind == "Reshape" and seen[1] and arguments[1]:
@@ -80,6 +84,24 @@ class Resizer:
             whole_image = node.kind in _POOLS and tuple(node.attributes["kernel_shape"]) == old[2:]
             if "output_shape" in node.attributes or (whole_image and not any(node.attributes.get("pads", ()))):
                 raise ValueError(_BAKED)
+
+
+def _stretched(seen: Arguments, parts: Arguments, seam: int) -> Arguments:
+    """A constant part, such as padding or a class token, follows the others along the axes that it is flat in."""
+    resized = [(then.shape, now.shape) for then, now in zip(seen, parts, strict=True) if then.shape != now.shape]
+
+    def stretched(part: Value) -> Value:
+        if not (resized and isinstance(part, Constant)):
+            return part
+        array, shape = part.array, list(part.shape)
+        for axis, (old, new) in enumerate(zip(*resized[0], strict=True)):
+            if axis != seam % part.rank and shape[axis] == old != new:
+                if not old or (axis and old == 1) or np.any(array != (first := array.take([0], axis))):
+                    raise ValueError(_BAKED)
+                array, shape[axis] = first, new
+        return part if array is part.array else Constant(np.broadcast_to(array, shape))
+
+    return list(map(stretched, parts))
 
 
 def _followed(old: int, new: int, then: int, now: int) -> int:

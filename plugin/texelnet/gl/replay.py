@@ -42,6 +42,14 @@ class _Command(NamedTuple):
     """All calls but those that set the sizes and dispatch."""
 
 
+class _Queue:
+    """What the calls so far have left behind."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[Program, bytes] = {}  # so that equal layers set them once
+        self.work_until_flush = _FIRST_WORK
+
+
 class Replay:
     """`load` it once, and `allocate` it before it runs. Their steps must be taken inside the device."""
 
@@ -60,21 +68,16 @@ class Replay:
         self._images = max([0, *(len(dispatch.writes) for dispatch in plan.dispatches)])
 
     def load(self) -> Steps[None]:
-        device, programs, queued, due = self.device, [], 0, _FIRST_WORK
+        device, programs, queue = self.device, [], _Queue()
         if (nbytes := self.plan.activation_bytes) > device.memory_bytes:
             raise DeviceError(f"expected a plan within the GPU's {device.memory_bytes:,} bytes, got one of {nbytes:,}")
-        sized: dict[Program, bytes] = {}
         for dispatch in self.plan.dispatches:
             programs.append(Program.shared(device, dispatch.source, dispatch.name.split()[0]))
             yield None
         for barrier, dispatch, program in zip(self.plan.barriers, self.plan.dispatches, programs, strict=True):
             yield from program.compiling()
             self.commands.append(self._command(dispatch, program, barrier))
-            for piece, work in _harmless_pieces(len(self.commands) - 1, dispatch):
-                self._script += self._calls(piece, sized)
-                if (queued := queued + work) >= due:
-                    self._script.append((device.gl.Flush,))
-                    queued, due = 0, _MOST_WORK
+            self._script += self._calls(Piece(len(self.commands) - 1, 0, dispatch.groups), queue)
             yield None
         self._script.append((device.gl.MemoryBarrier, AFTER_WRITING))
 
@@ -107,9 +110,10 @@ class Replay:
 
     def run_pieces(self, bindings: Bindings, pieces: Iterable[Piece], watch: Stopwatch | None = None) -> None:
         self._enter(bindings)
+        queue = _Queue()
         for piece in pieces:
             with debug_group(self.device, self.plan.dispatches[piece.number].name):
-                api.play(self._calls(piece, {}))
+                api.play(self._calls(piece, queue))
             if watch:
                 watch.lap()
         self.device.gl.MemoryBarrier(AFTER_WRITING)
@@ -161,15 +165,22 @@ class Replay:
             setup.append((gl.BindBufferRange, api.SHADER_STORAGE_BUFFER, 0, weights.object.glo, *extent))
         return _Command(program, weights, setup)
 
-    def _calls(self, piece: Piece, sized: dict[Program, bytes]) -> Script:
-        """`sized` follows the sizes that each program has by then, so that equal layers set them once."""
-        gl, command, sizes = self.device.gl, self.commands[piece.number], self.plan.dispatches[piece.number].sizes
+    def _calls(self, piece: Piece, queue: _Queue) -> Script:
+        """In harmless parts: a desktop's watchdog resets a GPU that spends two seconds between two flushes."""
+        gl, command, dispatch = self.device.gl, self.commands[piece.number], self.plan.dispatches[piece.number]
+        work = max(dispatch.flops, _WORK_OF_A_BYTE * dispatch.nbytes, 1) / max(dispatch.groups, 1)  # of a group
+        parts = ceil_div(piece.end - piece.first, min(max(int(_MOST_WORK / work), 1), GROUPS_PER_AXIS))
+        ends = (piece.first + (piece.end - piece.first) * part // max(parts, 1) for part in range(parts + 1))
         script = list(command.setup)
-        for first in range(piece.first, piece.end, GROUPS_PER_AXIS):
-            if sized.get(command.program) != (numbers := api.integers([first, *sizes[1:]])):
-                sized[command.program] = numbers
-                script.append((gl.Uniform1iv, command.program.location(b"sizes"), len(sizes), numbers))
-            script.append((gl.DispatchCompute, min(piece.end - first, GROUPS_PER_AXIS), 1, 1))
+        for first, end in itertools.pairwise(ends):
+            if queue.sizes.get(command.program) != (numbers := api.integers([first, *dispatch.sizes[1:]])):
+                queue.sizes[command.program] = numbers
+                script.append((gl.Uniform1iv, command.program.location(b"sizes"), len(dispatch.sizes), numbers))
+            script.append((gl.DispatchCompute, end - first, 1, 1))
+            queue.work_until_flush -= int(work * (end - first))
+            if queue.work_until_flush <= 0:
+                script.append((gl.Flush,))
+                queue.work_until_flush = _MOST_WORK
         return script
 
     def _key(self, value: Value) -> Hashable:
@@ -177,14 +188,6 @@ class Replay:
             return value.key
         place: Slot | Output = self.plan.places[value]
         return place.number if isinstance(place, Output) else place
-
-
-def _harmless_pieces(number: int, dispatch: Dispatch) -> list[tuple[Piece, int]]:
-    """With the work of each. A desktop's watchdog resets a GPU that spends two seconds between two flushes."""
-    work = max(dispatch.flops, _WORK_OF_A_BYTE * dispatch.nbytes)
-    count = min(ceil_div(work, _MOST_WORK), dispatch.groups) or 1
-    ends = itertools.pairwise(dispatch.groups * part // count for part in range(count + 1))
-    return [(Piece(number, *pair), work // count) for pair in ends]
 
 
 def objects(textures: Mapping[Any, Texture]) -> dict[Hashable, Any]:

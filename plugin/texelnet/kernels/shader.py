@@ -6,6 +6,7 @@ import hashlib
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class Dispatch:
     def __post_init__(self) -> None:
         self.digest = hashlib.sha256(self.constants).digest()
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """The least memory traffic: each tensor and constant once."""
         tensors = (*self.reads.values(), *self.writes.values())
