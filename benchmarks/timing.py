@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from texelnet.cli.comparing import Pair
+
 from .engines import ENGINES, Runner
 from .suite import CASES, Array, Skipped
 
@@ -18,8 +20,7 @@ def error_of(runner: Runner, name: str, wanted: Sequence[Array]) -> float:
     errors = []
     for got, want in zip(runner.outputs(runner.run()), wanted, strict=True):
         want = np.clip(want, *CASES[name].output_range or ()) if runner.clipped else want
-        rms = np.sqrt(np.mean(np.square(np.reshape(got, want.shape) - want, dtype=np.float64)))
-        errors.append(rms / max(np.sqrt(np.mean(np.square(want, dtype=np.float64))), 0.01))
+        errors.append(Pair(name, np.reshape(got, want.shape).astype(want.dtype), want).error)
     return float(np.max(errors))
 
 

@@ -17,7 +17,7 @@ from .compiler.matrix import MatrixProduct
 from .compiler.movement import reshape
 from .compiler.reduction import Moments, Reduction
 from .compiler.target import Target
-from .compiler.tiling import Shape, ceil_div, storage_for
+from .compiler.tiling import Array, Shape, ceil_div, storage_for
 from .conversions import input_layout
 from .errors import InputError, ModelError
 from .frontend.lowering import Lowered, NeedsValues
@@ -110,9 +110,8 @@ class _Inliner(Emitter):
         place = unflatten(self._pixel, [1 if other == axis else size for other, size in enumerate(result.shape)])
         slices = [self.value(result, _at(place, axis, 4 * first + self.lane)) for first in range(ceil_div(count, 4))]
         lanes = [f"{slices[number // 4]}.{'xyzw'[number % 4]}" for number in range(count)]
-        return _type(
-            count
-        ), f"{_type(count)}({', '.join(lanes if result.dtype.kind == 'f' else map('float({})'.format, lanes))})"
+        lanes = lanes if result.dtype.kind == "f" else [f"float({lane})" for lane in lanes]
+        return _type(count), f"{_type(count)}({', '.join(lanes)})"
 
     def index(self, index: Index) -> str:
         if index.names:
@@ -130,20 +129,7 @@ class _Inliner(Emitter):
         if isinstance(value, Map) and value.function == "divide" and kind == "vec4":  # the exact one needs doubles
             return self.name(kind, " / ".join(self._broadcast(one, coordinates) for one in value.operands))
         if isinstance(value, Constant):
-            array = value.distinct
-            lanes = [
-                array[
-                    (
-                        *(
-                            np.clip(int(self.index(one)), 0, size - 1)
-                            for one, size in zip(broadcast_index(place, array.shape), array.shape, strict=True)
-                        ),
-                        ...,
-                    )
-                ]
-                for place in places
-            ]
-            parts = [source.literal(lane)[len(kind) + 1 : -1] for lane in lanes]
+            parts = [self._number(value.distinct, place) for place in places]
         elif isinstance(value, Input):
             parts = [self._argument(value, place) for place in places]
         elif isinstance(value, Result):
@@ -153,6 +139,11 @@ class _Inliner(Emitter):
         else:
             return super()._compute(value, coordinates)
         return self.name(kind, f"{kind}({', '.join(parts if len(set(parts)) > 1 else parts[:1])})")
+
+    def _number(self, array: Array, place: Coordinates) -> str:
+        pairs = zip(broadcast_index(place, array.shape), array.shape, strict=True)
+        scalar = array[*(np.clip(int(self.index(index)), 0, size - 1) for index, size in pairs), ...]
+        return source.literal(scalar).removeprefix(source.vector(array.dtype))[1:-1]
 
     def _argument(self, x: Input, place: Coordinates) -> str:
         axis, count = x.storage.tiling.axis, x.storage.tiling.channels

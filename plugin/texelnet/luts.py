@@ -11,7 +11,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from . import cube
 from .compiler.tiling import Array, DType, Shape, storage_for
+from .cube import UNIT, Domain
 from .errors import DeviceError, InputError, expecting
 from .gl import api
 from .gl.context import attach
@@ -21,17 +23,7 @@ from .gl.formats import format_of
 from .gl.surfaces import Drawable, Surface, check_alive
 from .transfer import Held
 
-Domain = tuple[tuple[float, ...], tuple[float, ...]]
-_UNIT: Domain = ((0, 0, 0), (1, 1, 1))
 _FLOAT = np.dtype(np.float32)
-_KEYWORDS = {
-    "LUT_1D_SIZE": 1,
-    "LUT_3D_SIZE": 1,
-    "DOMAIN_MIN": 3,
-    "DOMAIN_MAX": 3,
-    "LUT_1D_INPUT_RANGE": 2,
-    "LUT_3D_INPUT_RANGE": 2,
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +35,8 @@ class Lut:
 
     table: Array | None = None
     curves: Array | None = None
-    table_domain: Domain = _UNIT
-    curves_domain: Domain = _UNIT
+    table_domain: Domain = UNIT
+    curves_domain: Domain = UNIT
     _uploaded: WeakKeyDictionary[Device, list[Held | None]] = field(default_factory=WeakKeyDictionary, repr=False)
 
     def lookups(self, gpu: Device) -> tuple[Lookup | None, Lookup | None]:
@@ -95,39 +87,7 @@ def load_lut(path: str | os.PathLike[str]) -> Lut:
 
 @lru_cache(maxsize=8)
 def _read(path: str, *version: int) -> Lut:
-    header: dict[str, list[float]] = {}
-    entries = []
-    for number, line in enumerate(Path(path).read_text("utf-8-sig", "replace").splitlines(), 1):
-        keyword, *words = line.partition("#")[0].split() or ["TITLE"]
-        if keyword.upper() == "TITLE":
-            continue
-        named = keyword.upper() in _KEYWORDS
-        try:
-            numbers = [float(word) for word in (words if named else [keyword, *words])]
-        except ValueError:
-            numbers = []
-        if len(numbers) != _KEYWORDS.get(keyword.upper(), 3) or not all(abs(one) < np.inf for one in numbers):
-            raise ValueError(f"line {number} is neither a keyword that texelnet knows nor a colour: {line[:60]!r}")
-        if named:
-            header[keyword.upper()] = numbers
-        else:
-            entries.append(numbers)
-    length, side = (int(header.get(f"LUT_{n}D_SIZE", [0])[0]) for n in (1, 3))
-    if min(length, side) < 0 or 1 in (length, side) or not 0 < len(entries) == length + side**3:
-        raise ValueError(f"it has {len(entries)} colours for LUT_1D_SIZE {length} and LUT_3D_SIZE {side}")
-
-    def domain(dimensions: int) -> Domain:
-        low, high = header.get("DOMAIN_MIN", _UNIT[0]), header.get("DOMAIN_MAX", _UNIT[1])
-        if ends := header.get(f"LUT_{dimensions}D_INPUT_RANGE"):
-            low, high = ends[:1] * 3, ends[1:] * 3
-        if not np.all(np.less(low, high)):
-            raise ValueError(f"its domain from {low} to {high} is empty")
-        return tuple(low), tuple(high)
-
-    colours = np.array(entries, np.float32)
-    colours.flags.writeable = False
-    table = colours[length:].reshape(side, side, side, 3) if side else None
-    return Lut(table, colours[:length] if length else None, domain(3), domain(1))
+    return Lut(*cube.parse(Path(path).read_text("utf-8-sig", "replace")))
 
 
 def _room_for(gpu: Device, shape: Shape, dtype: DType, reused: bool = False) -> Held:
@@ -147,7 +107,7 @@ def _uploaded_curves(gpu: Device, curves: Array) -> Held:
     return Held.blank(gpu, storage_for(curves.shape, _FLOAT, gpu.max_texture_size), _FLOAT).upload(curves)
 
 
-def _tiles(table: Held, domain: Domain = _UNIT) -> Lookup:
+def _tiles(table: Held, domain: Domain = UNIT) -> Lookup:
     return Lookup(
         table.texture.object,
         table.shape[2::-1],

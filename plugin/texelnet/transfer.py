@@ -116,6 +116,6 @@ def start_reading(
     with gpu:
         buffer = gpu.scratch_buffer(nbytes)
         lines = [Packed(buffer, *place) for place in places]
-        copy_out(gpu, zip([held.tiled for held in tensors], lines, strict=True), axis, api.BUFFER_UPDATE_BARRIER)
+        copy_out(gpu, zip([held.tiled for held in tensors], lines, strict=True), axis, api.TRANSFER_BARRIERS)
         readback = Readback(gpu, buffer, max(nbytes, 4))  # nothing empty can be mapped
     return lambda: readback.take([(line, held.dtype) for line, held in zip(lines, tensors, strict=True)])

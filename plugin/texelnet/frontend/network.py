@@ -16,19 +16,7 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 # In the order of ONNX's TensorProto.DataType. Capitals mark what texelnet does not compute with.
 _ELEMENT_TYPES = (
-    *(
-        "UNDEFINED",
-        "float32",
-        "uint8",
-        "int8",
-        "uint16",
-        "int16",
-        "int32",
-        "int64",
-        "STRING",
-        "bool",
-        "float16",
-    ),
+    *("UNDEFINED", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "STRING", "bool", "float16"),
     *("float64", "uint32", "uint64", "COMPLEX64", "COMPLEX128", "BFLOAT16", *["FLOAT8"] * 4, "UINT4", "INT4"),
 )
 

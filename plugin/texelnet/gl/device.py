@@ -55,6 +55,7 @@ class Device:
         self.plans: Recent[Any] = Recent(64)  # of views and operators, which have no worker to hold them
         self.spares: dict[Hashable, Any] = {}  # whatever is kept only to be used again
         self.kernels: dict[Hashable, Any] = {}  # the programs that serve all shapes
+        self.formats: dict[int, Any] = {}  # what the driver has said of each
         self.arrivals: list[Callable[[bool], bool]] = []  # downloads that a thread without the context waits for
         self.slowness = 30.0  # against a large GPU, as last measured
         self.max_buffer_texels = gl.get(api.MAX_TEXTURE_BUFFER_SIZE)

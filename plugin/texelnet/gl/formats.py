@@ -55,9 +55,9 @@ def sized_format(dtype: str, components: int = 4) -> int:
 
 
 def format_of(device: Device, internal: int) -> Format:
-    if (key := ("format", internal)) not in device.kernels:
-        device.kernels[key] = _describe(device, internal)
-    return device.kernels[key]
+    if internal not in device.formats:
+        device.formats[internal] = _describe(device, internal)
+    return device.formats[internal]
 
 
 def _describe(device: Device, internal: int) -> Format:
