@@ -23,12 +23,13 @@ def _in_a_folder_with_a_model(ctx, tmp_path, monkeypatch):
     onnx.save(g.model(g.Sub(1.0, g.noise(1, 3, 8, 8))), "negative.onnx")
 
 
-def film(name, size=(48, 32), times=range(6), codec="libx264", sound="aac", turn=None, **settings):
+def film(name, size=(48, 32), times=range(6), codec="libx264", sound="aac", turn=None, title="", **settings):
     """Four colours, and a tone."""
     with av.open(os.path.abspath(name), "w") as output:
+        output.metadata["title"] = title
         stream = output.add_stream(codec, RATE, width=size[0], height=size[1])
         for key, value in settings.items():
-            setattr(stream.codec_context, key, value)
+            setattr(stream.cctx, key, value)
         if turn:
             stream.set_display_rotation(*turn)
         if sound:
@@ -39,7 +40,7 @@ def film(name, size=(48, 32), times=range(6), codec="libx264", sound="aac", turn
         for time in times:
             frame = av.VideoFrame.from_image(Image.fromarray(CORNERS).resize(size, Image.Resampling.NEAREST))
             frame = frame.reformat(
-                format=stream.pix_fmt,
+                format=stream.cctx.pix_fmt,
                 dst_colorspace=settings.get("colorspace"),
                 dst_color_range=settings.get("color_range"),
             )
@@ -74,6 +75,12 @@ def test_size_rate_colours_and_sound_are_kept(target):
     sounds = decoded(target, audio=0)
     assert sum(sound.samples / sound.rate for sound in sounds) == pytest.approx(0.2, abs=0.04)
     assert np.abs(sounds[4].to_ndarray()).max() == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_title_need_not_be_utf8():
+    film("in.mkv", sound=None, title="Cafe")
+    Path("in.mkv").write_bytes(Path("in.mkv").read_bytes().replace(b"Cafe", "Café".encode("latin-1")))
+    assert len(convert("in.mkv", "out.mkv")) == 6 and b"Caf" in Path("out.mkv").read_bytes()
 
 
 def test_uneven_times_are_kept():

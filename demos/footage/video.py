@@ -23,7 +23,7 @@ def _decoded(name: str, driver: str | None = None) -> Iterator[tuple[float, Any]
         with av.open(name, format=driver) as container:
             frame = None
             for stream in container.streams.video[:1]:
-                stream.thread_type = "SLICE" if driver else "AUTO"  # threads for whole frames would delay a camera
+                stream.cctx.thread_type = "SLICE" if driver else "AUTO"  # threads for whole frames would delay a camera
                 for frame in container.decode(stream):
                     seconds = (frame.duration or 0) * (frame.time_base or 0) or 1 / (stream.guessed_rate or 30)
                     yield float(seconds), frame

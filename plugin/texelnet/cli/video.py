@@ -50,27 +50,27 @@ def transcode(source: Path, target: Path, change: Callable[[Image.Image], Image.
     codec, options, sound_codec = _CODECS[target.suffix.lower()]
     with _opened(source) as (container, stream), av.open(str(target), "w") as output:
         output.metadata.update(container.metadata)
-        encoder: Any = output.add_stream(codec, stream.guessed_rate, options, time_base=stream.time_base)
-        _configure(encoder, stream, first, size)
+        made: Any = output.add_stream(codec, stream.guessed_rate, options, time_base=stream.time_base)
+        _configure(encoder := made.cctx, stream, first, size)
         carriers = _carriers(container, output, sound_codec)
 
         def decoded() -> Iterator[VideoFrame]:
             for packet in container.demux():
                 if packet.stream is stream:
                     yield from stream.decode(packet)
-                elif carry := carriers.get(packet.stream.index):
+                elif carry := carriers.get(packet.stream_index):
                     output.mux(carry(packet))
 
         timed = _timed(decoded(), stream)
         for frame in progress(timed, "frame", _length(container, stream)):
-            result = av.VideoFrame.from_image(change(_upright(frame)).convert("RGB"))  # type: ignore[no-untyped-call]
+            result = av.VideoFrame.from_image(change(_upright(frame)).convert("RGB"))
             result.colorspace = encoder.colorspace
             result = result.reformat(
                 encoder.width, encoder.height, encoder.pix_fmt, dst_color_range=_LIMITED_RANGE, interpolation=_exact()
             )
             result.pts, result.duration, result.time_base = frame.pts, frame.duration, stream.time_base
-            output.mux(encoder.encode(result))
-        output.mux(encoder.encode(None))
+            output.mux(made.encode(result))
+        output.mux(made.encode(None))
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def _opened(source: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
 
     try:
         # FFmpeg would read the start of a relative name such as "clip:1.mp4" as a protocol.
-        with av.open(str(source.absolute()), metadata_errors="replace") as container:
+        with av.open(str(source.absolute())) as container:
             if not isinstance(stream := container.streams.best("video"), av.VideoStream):
                 raise InputError(f"expected a video, but {str(source)!r} has no pictures")
             yield container, stream
@@ -109,7 +109,7 @@ def _turn(frame: VideoFrame) -> tuple[bool, int, int]:
     """What a player does: whether it swaps the axes, and then the directions of x and y."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return False, 1, 1
-    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5]
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]
     swapped = bool(abs(b) > abs(a))
     x, y = (c, b) if swapped else (a, d)
     return swapped, -1 if x < 0 else 1, -1 if y < 0 else 1
@@ -136,11 +136,11 @@ def _configure(encoder: Any, stream: VideoStream, first: VideoFrame, size: tuple
     encoder.colorspace, encoder.color_range = _BT709 if from_rgb else first.colorspace, _LIMITED_RANGE
     encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
     if aspect := stream.sample_aspect_ratio:
-        aspect = 1 / aspect if _turn(first)[0] else aspect
+        upright = 1 / aspect if _turn(first)[0] else aspect
         if encoder.name == "libx264":
-            encoder.codec_context.sample_aspect_ratio = aspect
+            encoder.sample_aspect_ratio = upright
         else:  # VP9's pixels are square
-            encoder.width = round(size[0] * aspect)
+            encoder.width = round(size[0] * upright)
 
 
 def _carriers(container: InputContainer, output: OutputContainer, sound_codec: str) -> dict[int, Callable[[Any], Any]]:
@@ -149,11 +149,11 @@ def _carriers(container: InputContainer, output: OutputContainer, sound_codec: s
     stream: Any
     for stream in itertools.chain(streams.audio, streams.subtitles):
         made: Any
-        codec = stream.codec_context and stream.codec_context.codec.canonical_name
+        codec = stream.cctx and stream.cctx.codec.canonical_name
         if codec in output.supported_codecs and not codec.startswith(_RECODED.get(output.format.name, ())):
             made, carrier = output.add_stream_from_template(stream, opaque=True), _copier
         elif codec and stream.type == "audio":
-            layout = f"{stream.channels}c"  # the usual order for so many channels
+            layout = f"{stream.cctx.channels}c"  # the usual order for so many channels
             made, carrier = output.add_stream(sound_codec, 48_000, layout=layout), _recoder
         else:
             warn(f"leaving out {stream.type} stream {stream.index}, which the new container cannot hold")
