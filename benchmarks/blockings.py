@@ -1,4 +1,4 @@
-"""Times many blockings of single layers, to check and refit the costs in conv_blocking.py and dense_blocking.py.
+"""Times many blockings of single layers, to check and refit the estimates of their costs in kernels/.
 
     python -m benchmarks.blockings times.jsonl
 
@@ -22,7 +22,7 @@ import numpy as np
 import texelnet as tn
 from texelnet.compiler.graph import placeholder
 from texelnet.gl.context import attach
-from texelnet.gl.replay import objects
+from texelnet.gl.replay import Replay, objects
 from texelnet.kernels import choice
 from texelnet.plan import compile_plan
 
@@ -74,6 +74,7 @@ LAYERS = [
         Layer(wide, wide // 6, side, side, norm=False, depthwise=True)
         for wide, side in ((144, 56), (384, 14), (960, 7))
     ),
+    *(Layer(wide, wide, side, side, norm=False) for wide, side in ((128, 64), (96, 256), (256, 128))),
 ]
 
 
@@ -105,15 +106,21 @@ def _input(layer: Layer, precision: str) -> tn.Tensor:
         return worker.copy_output()
 
 
+def _seconds(replay: Replay, bindings: Any, problem: Any) -> float:
+    pairs = zip(replay.plan.dispatches, replay.time(bindings), strict=True)
+    return sum(seconds for dispatch, seconds in pairs if dispatch.problem == problem)
+
+
 def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> list[dict[str, Any]]:
     model = _model(layer)
     problem = _problem(model, precision)
-    if precision == "fp16" and (layer.depthwise or not problem.half):
+    if precision == "fp16" and (layer.depthwise or not problem.problem.half):
         return []
     ranked = list(problem.candidates())
     blockings = ranked[:best] + random.sample(ranked[best:200], min(others, len(ranked[best:200])))
-    if not layer.depthwise:  # the other kernel's favourites
-        blockings += [one for one in ranked if one.winograd != ranked[0].winograd][:2]
+    for kind in {problem.family(one)[0] for one in ranked}:
+        blockings += [one for one in ranked if problem.family(one)[0] == kind][:3]
+    blockings = list(dict.fromkeys(blockings))
     with tn.Worker(model, precision=precision) as worker, worker._open():
         runner: Any = worker._runner
         worker.set_input("input", _input(layer, precision))
@@ -124,18 +131,20 @@ def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> l
             with mock.patch.object(choice, "choose", return_value=blocking):
                 loaded = runner.engine.obtain(feeds)
             bindings = runner.engine.bind(feeds) | objects(loaded.replay.scratch) | objects(loaded.outputs(0))
-            plans.append((loaded, bindings, loaded.textures()))
-        timed = [dispatch.problem for dispatch in plans[0][0].replay.plan.dispatches].index(problem)
+            plans.append((loaded.replay, bindings, loaded.textures()))
         with turn:
             warm = time.perf_counter() + 0.5  # a GPU that has idled runs at a fraction of its clock
             while time.perf_counter() < warm:
-                for compiled, bindings, _ in plans:
-                    compiled.replay.run(bindings)
+                for replay, bindings, _ in plans:
+                    replay.run(bindings)
                 worker.wait()
-            rounds = [[one.replay.time(bindings)[timed] for one, bindings, _ in plans] for _ in range(4)]
+            rounds = [[_seconds(replay, bindings, problem) for replay, bindings, _ in plans] for _ in range(4)]
     common = {"layer": layer, "precision": precision, "problem": dataclasses.asdict(problem)}
     pairs = zip(blockings, np.min(rounds, axis=0), strict=True)
-    return [{**common, "blocking": dataclasses.astuple(one), "ms": seconds * 1e3} for one, seconds in pairs]
+    return [
+        {**common, "blocking": dataclasses.astuple(one), "cost": float(problem.cost(one)), "ms": seconds * 1e3}
+        for one, seconds in pairs
+    ]
 
 
 def main() -> None:

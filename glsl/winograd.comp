@@ -5,12 +5,13 @@
 // As in conv.comp, a work group stages a patch and its weights in shared memory, and a thread keeps ROWS
 // by SLICES sums. Here they are those of one point of one quad, so the threads trade them at the end.
 
-#define POINTS 6
 #define TEAM (4 * THREADS_X * THREADS_Y)
 #define PLANE (PATCH_HEIGHT * THREADS_X)
 #define FIRST_WEIGHT (STAGE * POINTS * PLANE)
 #define STAGED (FIRST_WEIGHT + STAGE * SLICE_WEIGHTS)
 #define TRADED (TRADE_ROWS * THREADS)
+
+% include "lib/winograd.glsl"
 
 layout(local_size_x = {{THREADS_X * THREADS_Y}}, local_size_y = THREADS_Z, local_size_z = POINTS) in;
 
@@ -42,11 +43,9 @@ void fetch_stage(int image, int group, int block, int first_slice, ivec2 corner)
         % for n in range(6)
         vec4 d{{n}} = load(image, group, first_slice + slice, y, min(x + {{n}}, INPUT_WIDTH - 1));
         % endfor
-        // As differences, five points of a flat image are exactly zero, and it stays exactly flat.
-        precise vec4 even = d4 - d2, odd = d3 - d1, first = d0 - d2, middle = d1 - d2, late = d4 - d3, last = d5 - d3;
-        % for point in ["4.0 * first + even", "(d3 + d4) - 4.0 * (d1 + d2)", "4.0 * middle + late",
-                        "even + 2.0 * odd", "even - 2.0 * odd", "last - 4.0 * odd"]
-        carried_points[{{turn}}][{{loop.index0}}] = real4(({{point}}) * POINT_SCALE);
+        vec4 points[POINTS] = to_points(d0, d1, d2, d3, d4, d5);
+        % for point in range(6)
+        carried_points[{{turn}}][{{point}}] = real4(points[{{point}}] * POINT_SCALE);
         % endfor
     }
     % endfor
@@ -118,7 +117,6 @@ void main() {
     int thread = int(gl_LocalInvocationIndex), owner = thread;
     int x = take_digit(owner, 4 * THREADS_X), y = take_digit(owner, THREADS_Y);
     int givers = (min(owner, THREADS_Z - 1) * THREADS_Y + y) * THREADS_X + (x >> 2), place = x & 3;
-    float side = place % 2 == 0 ? 1.0 : -1.0, power = float(1 << place);
     % for o, top in cross(range(SLICES), range(0, ROWS, TRADE_ROWS))
     SYNCHRONIZE();
     % for r in range(TRADE_ROWS)
@@ -127,8 +125,7 @@ void main() {
     SYNCHRONIZE();
     % for r in range(TRADE_ROWS)
 #define AT(point) traded[{{r}} * THREADS + (point) * (THREADS / POINTS) + givers]
-    sums[{{o}}][{{top + r}}] = AT(1) + (side * AT(2) + power * (AT(3) + side * AT(4)));
-    if (place == 0 || place == 3) sums[{{o}}][{{top + r}}] += AT(place == 0 ? 0 : 5);
+    sums[{{o}}][{{top + r}}] = FROM_POINTS(AT, place);
 #undef AT
     % endfor
     % endfor

@@ -63,35 +63,71 @@ def test_any_blocking_gives_the_same_result(ctx, monkeypatch, seed):
 
 
 @pytest.fixture
-def winograd(monkeypatch):
-    """Makes each convolution take any of its blockings for Winograd's kernel."""
-    draw = random.Random(0)
+def force(monkeypatch):
+    """Makes each convolution take any of its methods of one kind. Gives the random numbers."""
 
-    def choose(problem, _):
-        return draw.choice([one for one in problem.candidates() if one.winograd])
+    def force(kind, seed=0):
+        draw = random.Random(seed)
 
-    monkeypatch.setattr(choice, "choose", choose)
-    return draw
+        def choose(layer, _):
+            return draw.choice([one for one in layer.candidates() if one.kind == kind])
+
+        monkeypatch.setattr(choice, "choose", choose)
+        return draw
+
+    return force
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_winograd_with_any_blocking(ctx, winograd, seed):
-    winograd.seed(seed)
-    g, groups, taps = Graph(seed=seed), winograd.choice([1, 1, 2]), winograd.choice([1, 3, 3, 5])
-    inputs, outputs = winograd.choice([16, 19, 24, 32]), groups * winograd.choice([8, 22, 36])
-    x = g.noise(winograd.choice([1, 2]), groups * inputs, winograd.randint(9, 21), winograd.randint(1, 70))
-    window = {"strides": [winograd.choice([1, 1, 2]), 1], "dilations": [winograd.choice([1, 1, 2]), 1], "pads": [1] * 4}
+def test_winograd_along_rows_with_any_blocking(ctx, force, seed):
+    draw = force("rows", seed)
+    g, groups, taps = Graph(seed=seed), draw.choice([1, 1, 2]), draw.choice([1, 3, 3, 5])
+    inputs, outputs = draw.choice([16, 19, 24, 32]), groups * draw.choice([8, 22, 36])
+    x = g.noise(draw.choice([1, 2]), groups * inputs, draw.randint(9, 21), draw.randint(1, 70))
+    window = {"strides": [draw.choice([1, 1, 2]), 1], "dilations": [draw.choice([1, 1, 2]), 1], "pads": [1] * 4}
     y = g.Conv(g.Relu(x), g.weights(outputs, inputs, taps, 3), g.normal(outputs), group=groups, **window)
     normed = g.InstanceNormalization(y, g.normal(outputs), g.normal(outputs))
-    assert "Winograd" in g.check(y, normed, precision=winograd.choice(["fp32", "fp32", "fp16"])).summary()
+    assert "Winograd" in g.check(y, normed, precision=draw.choice(["fp32", "fp32", "fp16"])).summary()
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_planar_winograd_with_any_blocking(ctx, force, seed):
+    draw, g = force("planar", seed), Graph(seed=seed)
+    inputs, outputs = draw.choice([48, 51, 64]), draw.choice([48, 50, 72])
+    size = draw.choice([1, 2, 8, 13]), draw.choice([3, 20, 64, 70])
+    batch = draw.choice([1, 2])
+    x = g.Pad(g.Relu(g.noise(batch, inputs, *size)), [0, 0, 1, 1] * 2, mode=draw.choice(["constant", "edge"]))
+    y = g.Add(g.Conv(x, g.weights(outputs, inputs, 3, 3), g.normal(outputs)), g.noise(batch, outputs, *size))
+    results = [y, g.InstanceNormalization(y, g.normal(outputs), g.normal(outputs))][: 1 + seed % 2]
+    worker = g.check(*results, precision=draw.choice(["fp32", "fp32", "fp16"]))
+    assert kernels(worker)[:3] == ["to", "conv", "from"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_split_sum_with_any_blocking(ctx, force, seed):
+    draw, g = force("split", seed), Graph(seed=seed)
+    inputs, outputs, taps = draw.choice([32, 72, 256]), draw.choice([1, 6, 20]), draw.choice([2, 3, 5])
+    x = g.Relu(g.noise(draw.choice([1, 3]), inputs, draw.randint(3, 9), draw.randint(3, 9)))
+    x = g.Resize(x, "", [1.0, 1, 2, 2]) if seed % 3 == 0 else x
+    y = g.Conv(x, g.weights(outputs, inputs, taps, taps), g.normal(outputs), pads=[1] * 4, strides=[1 + seed % 2] * 2)
+    assert kernels(g.check(y, g.Tanh(y), precision=draw.choice(["fp32", "fp32", "fp16"]))) == ["conv", "sum"]
+
+
+@pytest.mark.parametrize("kind", ["rows", "planar", "split"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_winograd_keeps_a_flat_image_exactly_flat(ctx, winograd, precision):
-    g = Graph()
-    x = g.input(np.broadcast_to(77.7 * g.normal(16, 1, 1), (1, 16, 9, 23)))
-    [y] = g.check(g.Conv(x, g.weights(12, 16, 3, 3)), precision=precision).run().values()
+def test_each_method_keeps_a_flat_image_exactly_flat(ctx, force, kind, precision):
+    _, g = force(kind), Graph()
+    x = g.input(np.broadcast_to(77.7 * g.normal(48, 1, 1), (1, 48, 9, 23)))
+    [y] = g.check(g.Conv(x, g.weights(48, 48, 3, 3)), precision=precision).run().values()
     assert not np.ptp(y, (2, 3)).any()
+
+
+@pytest.mark.parametrize("kind", ["rows", "planar", "split"])
+@pytest.mark.parametrize("scale", [0.01, 60_000])
+def test_each_method_has_the_range_of_16_bits(ctx, force, kind, scale):
+    _, g = force(kind), Graph()
+    x = g.input(np.sign(g.normal(1, 48, 14, 14)) * scale)
+    g.check(g.Conv(x, g.weights(48, 48, 3, 3) / (5 if scale > 1 else 1)), precision="fp16")
 
 
 @pytest.mark.parametrize(

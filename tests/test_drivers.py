@@ -23,7 +23,7 @@ from texelnet.compiler.tiling import storage_for
 from texelnet.feeds import Stored
 from texelnet.gl import copying, drawing
 from texelnet.gl.context import attach
-from texelnet.kernels import choice, conv_blocking
+from texelnet.kernels import choice, conv_blocking, conv_methods
 from texelnet.kernels.source import render
 
 GUARANTEED = {
@@ -119,10 +119,13 @@ def blank(g, *shape, dtype=np.float32):
 
 def convolutions(g):
     outputs = [g.Conv(g.noise(*shape), g.weights(*filters), **options) for shape, filters, options in CASES.values()]
-    for x in blank(g, 1, 64, 180, 320), g.Resize(blank(g, 1, 64, 180, 320), "", [1.0, 1, 2, 2]):
-        for filters in (g.weights(64, 64, 3, 3) for _ in range(2)):
+    for x in blank(g, 1, 40, 180, 320), g.Resize(blank(g, 1, 40, 180, 320), "", [1.0, 1, 2, 2]):
+        for filters in (g.weights(64, 40, 3, 3) for _ in range(2)):
             outputs.append(g.Conv(x, filters, pads=[1] * 4))
         outputs[-1] = g.InstanceNormalization(outputs[-1], g.normal(64), g.normal(64))
+    for side in 7, 200:  # a split sum, and Winograd's three passes
+        outputs.append(g.Conv(blank(g, 1, 256, side, side), g.weights(130, 256, 3, 3)))
+    outputs.append(g.InstanceNormalization(outputs[-1], g.normal(130), g.normal(130)))
     outputs += [mobile_network(g, random.Random(seed))[-1] for seed in range(3)]
     outputs.append(perceptron(g, blank(g, 500, 4096), 4096, 24, 2048, 3))
     return [*outputs, g.ConvInteger(blank(g, 1, 5, 9, 9, dtype=np.uint8), np.ones((4, 5, 3, 3), np.uint8))]
@@ -174,10 +177,14 @@ def test_every_template_is_standard_and_within_the_limits(validate, target):
 def test_random_graphs_and_the_fullest_blockings_are_too(validate, monkeypatch, target, seed):
     draw, sources = random.Random(seed), []
 
+    def shared_bytes(layer, method):
+        products = layer.products(method.parts, method.planar)
+        return method.blocking.shared_bytes(products, method.blocking.trade_rows(products))
+
     def choose(problem, _):
         blockings = draw.choices(list(problem.candidates()), k=20)
-        if isinstance(problem, conv_blocking.Problem):
-            return max(blockings, key=lambda blocking: blocking.shared_bytes(problem, blocking.trade_rows(problem)))
+        if isinstance(problem, conv_methods.Layer):
+            return max(blockings, key=lambda method: shared_bytes(problem, method))
         return max(blockings, key=lambda blocking: sum(blocking.shared(blocking.cuts(problem))))
 
     for grower in map(Grower, range(10 * seed, 10 * seed + 10)):

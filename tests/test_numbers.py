@@ -52,8 +52,14 @@ def norm(g, x):
     return g.InstanceNormalization(x, g.normal(18), g.normal(18))
 
 
+def widened(g, x, copies):
+    """Layers with more channels have more methods."""
+    return g.Conv(g.Concat(*[x] * copies, axis=1), g.weights(48, 18 * copies, 3, 3), pads=[1] * 4)
+
+
 EXACT = {
     "conv": conv,
+    "split": lambda g, x: widened(g, x, 4),
     "groups": lambda g, x: conv(g, x, group=3, dilations=[2, 1], strides=[1, 2]),
     "depthwise": lambda g, x: conv(g, x, group=18),
     "conv and norm": lambda g, x: norm(g, conv(g, x)),
@@ -69,7 +75,8 @@ EXACT = {
 }
 # These take differences of neighbours, or weigh some with zero. So infinity may become NaN, and reach a little further.
 SPREADING = {
-    "winograd": conv,
+    "rows": conv,
+    "planar": lambda g, x: widened(g, x, 3),
     "upsampling": lambda g, x: conv(g, g.Resize(x, "", [1.0, 1, 2, 2])),
     "transposed": lambda g, x: g.ConvTranspose(x, g.weights(18, 5, 3, 3), strides=[2, 2]),
 }
@@ -79,7 +86,8 @@ SPREADING = {
 @pytest.mark.parametrize("case", EXACT | SPREADING)
 def test_nan_and_infinity_stay_in_their_batch_item_and_run(ctx, monkeypatch, case, precision):
     def choose(problem, _):
-        return next(one for one in problem.candidates() if getattr(one, "winograd", False) == (case == "winograd"))
+        kind = case if case in ("rows", "planar", "split") else "direct"
+        return next(one for one in problem.candidates() if getattr(one, "kind", kind) == kind)
 
     monkeypatch.setattr(choice, "choose", choose)
     g = Graph()

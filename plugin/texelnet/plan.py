@@ -20,12 +20,12 @@ from .compiler.reduction import Moments, Reduction
 from .compiler.schedule import Step, schedule
 from .compiler.target import Target
 from .compiler.tiling import DType, Storage, Tiling
-from .kernels import conv, dense, detection, matmul, ordering, pointwise, reduce
+from .kernels import conv_passes, dense, detection, matmul, ordering, pointwise, reduce
 from .kernels.shader import Dispatch, Progress
 
 _KERNELS: dict[type, Callable[[Step, Progress], list[Dispatch]]] = {
     type(None): pointwise.lower,
-    Convolution: conv.lower,
+    Convolution: conv_passes.lower,
     Reduction: reduce.lower,
     MatrixProduct: matmul.lower,
     Sort: ordering.lower_sort,

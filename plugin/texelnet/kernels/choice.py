@@ -20,8 +20,8 @@ class Tunable(Hashable, Protocol[Blocking]):
 
     def cost(self, blocking: Blocking) -> float: ...
 
-    def family(self, blocking: Blocking) -> Hashable:
-        """Blockings of one family are so alike that one can be timed for all."""
+    def family(self, blocking: Blocking) -> tuple[Hashable, ...]:
+        """Blockings of one family are so alike that one can be timed for all. Its first item is the broadest."""
 
 
 def blocking_for(problem: Tunable[Blocking], layer: Hashable, progress: Progress) -> Blocking:
@@ -39,8 +39,10 @@ def choose(problem: Tunable[Any], familiar: Any) -> Any:
 
 
 def contenders(problem: Tunable[Blocking], count: int) -> list[Blocking]:
-    """The cheapest first; then the cheapest of each other family."""
+    """The cheapest of each broad kind, since estimates err most between those, and then of each other family."""
+    kinds: dict[Hashable, Blocking] = {}
     families: dict[Hashable, Blocking] = {}
     for one in problem.candidates():
+        kinds.setdefault(problem.family(one)[0], one)
         families.setdefault(problem.family(one), one)
-    return list(families.values())[:count]
+    return list(dict.fromkeys([*kinds.values(), *families.values()]))[:count]

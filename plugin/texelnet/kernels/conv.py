@@ -1,9 +1,8 @@
-"""Convolution: glsl/conv.comp, with its weights packed in the order in which it stages them."""
+"""The convolution kernels, glsl/conv.comp and winograd.comp, with weights packed in the order of their staging."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,101 +11,62 @@ from ..compiler.graph import Constant, Value, cast
 from ..compiler.movement import pad_axis, reshape, split, transpose
 from ..compiler.schedule import Step
 from ..compiler.tiling import ceil_div
-from . import source
-from .choice import blocking_for
+from . import source, winograd
 from .conv_blocking import Blocking, Problem
 from .emitter import lane_of
-from .shader import Dispatch, Progress, Shader, describe, parameters
+from .shader import Defines, Dispatch, Progress, Shader, describe, parameters
 from .sizes import own
 
-_TO_POINTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_HALF_POINT_SCALE = 1 / 16  # a point may be ten times an input, and must not overflow
 
-
-def lower(step: Step, progress: Progress) -> list[Dispatch]:
-    convolution = step.operation
-    assert isinstance(convolution, Convolution)
-    x, weights = convolution.inputs
-    batch, channels, height, width = step.shape
+def problem_of(convolution: Convolution, moments: bool, progress: Progress) -> Problem:
+    (x, weights), (batch, channels, height, width) = convolution.inputs, convolution.shape
     vertical, horizontal = convolution.windows
-    groups, inputs = convolution.groups, weights.shape[2]
-    narrow = progress.narrows(weights)
+    groups, inputs, narrow = convolution.groups, weights.shape[2], progress.narrows(weights)
     # A picture's brightness dwarfs its detail. Summed in 16 bits, the detail is noise for a norm to amplify.
     half = narrow and progress.target.half_extension is not None and inputs > 4 and x not in progress.precise
-    problem = Problem(
-        batch * groups,
-        inputs,
-        channels // groups,
-        height,
-        width,
-        vertical,
-        horizontal,
-        half,
-        bool(step.gathers),
-        isinstance(weights, Constant)
-        and x.dtype.kind == "f"
-        and _suits_winograd(weights, vertical, horizontal, narrow),
-        progress.target.software,
-    )
-    blocking = blocking_for(problem, replace(problem, images=0, height=0, width=0), progress)
+    transformable = x.dtype.kind == "f" and _suits_winograd(weights, vertical, horizontal, narrow)
+    sizes = batch * groups, inputs, channels // groups, height, width
+    return Problem(*sizes, vertical, horizontal, half, moments, transformable, progress.target.software)
+
+
+def lower(step: Step, problem: Problem, blocking: Blocking, progress: Progress) -> Dispatch:
+    convolution = step.operation
+    assert isinstance(convolution, Convolution)
+    (x, weights), groups = convolution.inputs, convolution.groups
     tiles_y, tiles_x, blocks = blocking.grid(problem)
-    shader, kind = Shader(progress), source.vector(x.dtype)
+    shader, narrow = Shader(progress), progress.narrows(weights)
+    inputs = define_load(shader, convolution)
 
-    lane = lane_of(inputs)
-    image, group, slice_, y, column = parameters(
-        image=batch, group=groups, slice=problem.input_slices, y=x.shape[2], x=x.shape[3]
-    )
-    channel = slice_ * 4 + lane
-    place = (image, group * inputs + channel, y, column)
-    shader.load(f"{kind} load(int image, int group, int slice, int y, int x)", x, place, lane, [inputs - 1 - channel])
-
-    point_scale = _HALF_POINT_SCALE if half else 1.0
+    transform: Defines = {}
     if blocking.winograd:
         assert isinstance(weights, Constant)
-        weights = Constant(weights.array @ (_TO_POINTS.T / point_scale), np.float32)
+        scale = winograd.HALF_POINT_SCALE if problem.half else 1.0
+        weights = Constant(winograd.along_rows(weights.array) / scale, np.float32)
+        stretch = max(blocking.stage, 4 // blocking.stage * blocking.stage) if problem.half else problem.input_slices
+        transform = {"TRADE_ROWS": blocking.trade_rows(problem), "STRETCH": stretch, "POINT_SCALE": str(scale)}
     packed = _pack(cast(weights, np.float16) if narrow else weights, groups, problem, blocking)
     each = blocking.slice_weights(problem)
     block, slice_, number = parameters(
         block=groups * blocks, slice=problem.input_slices - blocking.stage + 1, number=each * blocking.stage
     )
     position = ((block * problem.input_slices + slice_) * each + number) * 4 + lane_of(4)
-    shader.load(f"{kind} load_weight(int block, int slice, int number)", packed, (position,), lane_of(4))
-
-    def define_store(name: str, given: dict[Value, str], stores: list[Value], returns: Value | None) -> None:
-        lane, shape = lane_of(channels), next(iter(given)).shape
-        image, slice_, y, x = parameters(image=batch, slice=ceil_div(channels, 4), y=shape[2], x=shape[3])
-        values = ", ".join(f"{kind} {parameter}" for parameter in given.values())
-        signature = f"{kind if returns else 'void'} {name}(int image, int slice, int y, int x, {values})"
-        shader.store(signature, given, stores, 1, (image, slice_ * 4 + lane, y, x), lane, returns)
-
-    result = convolution.results[0]
-    define_store("store", {result: "sum"}, step.stores, step.gathers.inputs[0] if step.gathers else result)
-    if step.gathers:
-        # Means, variances and counts lie below each other in one texture, since each binding costs the driver time.
-        rows = tiles_y * vertical.phases
-        [partials] = progress.temporaries((batch, channels, 3 * rows, tiles_x * horizontal.phases), [np.float32])
-        progress.partials[step.gathers] = split(partials, 2, [rows] * 3)
-        define_store("store_moment", {partials: "moment"}, [partials], None)
+    signature = f"{source.vector(x.dtype)} load_weight(int block, int slice, int number)"
+    shader.load(signature, packed, (position,), lane_of(4))
+    outputs = define_stores(shader, step, convolution, tiles_y, tiles_x)
 
     window = {
         f"{key.upper()}_{axis}": getattr(one, key)
-        for axis, one in (("Y", vertical), ("X", horizontal))
-        for key in ("taps", "stride", "dilation", "phases", "shift", "anchor")
+        for axis, one in (("Y", problem.vertical), ("X", problem.horizontal))
+        for key in ("taps", "stride", "dilation", "shift", "anchor")
     }
-    transform: dict[str, int | str] = {}
-    if blocking.winograd:
-        stretch = max(blocking.stage, 4 // blocking.stage * blocking.stage) if half else problem.input_slices
-        transform = {"TRADE_ROWS": blocking.trade_rows(problem), "STRETCH": stretch, "POINT_SCALE": str(point_scale)}
-    name = f"conv {vertical.taps}×{horizontal.taps} {x.shape[1]} to {describe(step.shape)}"
+    name = f"conv {problem.vertical.taps}×{problem.horizontal.taps} {x.shape[1]} to {describe(step.shape)}"
     patch_height, patch_width = blocking.patch(problem)
-    dispatch = shader.finish(
+    return shader.finish(
         "winograd.comp" if blocking.winograd else "conv.comp",
         f"{name}, Winograd" if blocking.winograd else name,
-        batch * groups * blocks * tiles_y * tiles_x,
-        2 * result.size * inputs * problem.taps // (1 + blocking.winograd),
-        VALUE=kind,
-        HALF=half,
-        MOMENTS=problem.moments,
+        problem.images * blocks * tiles_y * tiles_x,
+        2 * math.prod(step.shape) * problem.inputs * problem.taps // (1 + blocking.winograd),
+        HALF=problem.half,
         THREADS=blocking.threads,
         SLICE_WEIGHTS=each,
         THREADS_X=blocking.threads_x,
@@ -118,29 +78,69 @@ def lower(step: Step, progress: Progress) -> list[Dispatch]:
         LANES=problem.lanes,
         PATCH_HEIGHT=patch_height,
         PATCH_WIDTH=patch_width,
-        TILES_Y=own(tiles_y),
-        TILES_X=own(tiles_x),
         BLOCKS=blocks,
         FILTER_GROUPS=groups,
         INPUT_SLICES=problem.input_slices,
-        INPUT_HEIGHT=own(x.shape[2]),
-        INPUT_WIDTH=own(x.shape[3]),
-        OUTPUT_SLICES=problem.output_slices,
-        OUTPUT_HEIGHT=own(height),
-        OUTPUT_WIDTH=own(width),
+        **inputs,
+        **outputs,
         **window,
         **transform,
     )
-    dispatch.problem = problem
-    return [dispatch]
 
 
-def _suits_winograd(weights: Constant, vertical: Window, horizontal: Window, narrow: bool) -> bool:
+def define_load(shader: Shader, convolution: Convolution) -> Defines:
+    x, weights = convolution.inputs
+    (batch, _, height, width), inputs = x.shape, weights.shape[2]
+    image, group, slice_, y, column = parameters(
+        image=batch, group=convolution.groups, slice=ceil_div(inputs, 4), y=height, x=width
+    )
+    lane = lane_of(inputs)
+    channel = slice_ * 4 + lane
+    signature = f"{source.vector(x.dtype)} load(int image, int group, int slice, int y, int x)"
+    shader.load(signature, x, (image, group * inputs + channel, y, column), lane, [inputs - 1 - channel])
+    return {"INPUT_HEIGHT": own(height), "INPUT_WIDTH": own(width)}
+
+
+def define_stores(shader: Shader, step: Step, convolution: Convolution, tiles_y: int, tiles_x: int) -> Defines:
+    """Those that glsl/lib/conv_block.glsl calls."""
+    (batch, channels, height, width), result = step.shape, convolution.results[0]
+    (vertical, horizontal), kind = convolution.windows, source.vector(result.dtype)
+
+    def define(name: str, given: dict[Value, str], stores: list[Value], returns: Value | None) -> None:
+        lane, shape = lane_of(channels), next(iter(given)).shape
+        image, slice_, y, x = parameters(image=batch, slice=ceil_div(channels, 4), y=shape[2], x=shape[3])
+        values = ", ".join(f"{kind} {parameter}" for parameter in given.values())
+        signature = f"{kind if returns else 'void'} {name}(int image, int slice, int y, int x, {values})"
+        shader.store(signature, given, stores, 1, (image, slice_ * 4 + lane, y, x), lane, returns)
+
+    define("store", {result: "sum"}, step.stores, step.gathers.inputs[0] if step.gathers else result)
+    if step.gathers:
+        # Means, variances and counts lie below each other in one texture, since each binding costs the driver time.
+        rows, progress = tiles_y * vertical.phases, shader.progress
+        [partials] = progress.temporaries((batch, channels, 3 * rows, tiles_x * horizontal.phases), [np.float32])
+        progress.partials[step.gathers] = split(partials, 2, [rows] * 3)
+        define("store_moment", {partials: "moment"}, [partials], None)
+    return {
+        "VALUE": kind,
+        "MOMENTS": bool(step.gathers),
+        "PHASES_Y": vertical.phases,
+        "PHASES_X": horizontal.phases,
+        "TILES_Y": own(tiles_y),
+        "TILES_X": own(tiles_x),
+        "OUTPUT_SLICES": ceil_div(channels // convolution.groups, 4),
+        "OUTPUT_HEIGHT": own(height),
+        "OUTPUT_WIDTH": own(width),
+    }
+
+
+def _suits_winograd(weights: Value, vertical: Window, horizontal: Window, narrow: bool) -> bool:
     """With few channels, the transforms would cost more than they save."""
     _, outputs, inputs, _, _ = weights.shape
     if horizontal != Window(3) or vertical.phases > 1 or min(inputs, 2 * outputs) < 16:
         return False
-    return bool(np.abs(weights.distinct).max() < (_HALF_POINT_SCALE * 60_000 if narrow else np.inf))
+    if not isinstance(weights, Constant):
+        return False
+    return bool(np.abs(weights.distinct).max() < (winograd.LARGEST_HALF_WEIGHT if narrow else np.inf))
 
 
 def _pack(weights: Value, groups: int, problem: Problem, blocking: Blocking) -> Value:

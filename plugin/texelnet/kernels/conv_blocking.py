@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,8 +13,7 @@ import numpy as np
 from ..compiler.convolution import Window
 from ..compiler.target import PROCESSORS, SHARED_BYTES
 from ..compiler.tiling import Array, ceil_div
-
-POINTS = 6
+from .winograd import POINTS
 
 
 @dataclass(frozen=True)
@@ -100,9 +99,6 @@ class Problem:
         latency = 200 * (thread + 190 * stages)
         merging = 240 * tiles_y * tiles_x * self.phases * self.moments  # in the dispatch that follows
         return np.hypot(throughput, latency) + merging
-
-    def family(self, blocking: Blocking) -> Hashable:
-        return blocking.rows, blocking.slices, blocking.stage, blocking.threads_z, blocking.winograd
 
 
 @dataclass(frozen=True)

@@ -100,5 +100,5 @@ class DenseProblem:
         throughput = each * max(threads * instructions / 128, texels / _TEXELS_A_CYCLE)
         return math.hypot(throughput, ceil_div(each, at_once) * (2 * instructions + waits))
 
-    def family(self, blocking: Blocking) -> Hashable:
+    def family(self, blocking: Blocking) -> tuple[Hashable, ...]:
         return blocking.threads, blocking.tile, blocking.share

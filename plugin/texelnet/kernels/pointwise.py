@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ..compiler.graph import Fold
+from collections.abc import Mapping
+
+from ..compiler.graph import Fold, Value
 from ..compiler.index import variable
 from ..compiler.placement import packed_axis
 from ..compiler.schedule import Step
@@ -15,13 +17,17 @@ _THREADS = 128
 
 
 def lower(step: Step, progress: Progress) -> list[Dispatch]:
-    last = step.stores[-1]
-    tiling = progress.storage_for(last, packed_axis(step.members[0], progress.storages)).tiling
-    lane = lane_of(tiling.channels)
-    shader = Shader(progress)
+    first, name, flops = step.members[0], "pointwise", 0
+    if isinstance(first, Fold):
+        name, flops = f"window {describe(first.source.shape[first.rank :])} to", 2 * first.source.size
+    return [store(step, packed_axis(first, progress.storages), name, flops, progress, {})]
+
+
+def store(step: Step, axis: int, name: str, flops: int, progress: Progress, given: Mapping[Value, Value]) -> Dispatch:
+    """`given` says how to compute a value that has no expression of its own."""
+    tiling = progress.storage_for(step.stores[-1], axis).tiling
+    lane, shader = lane_of(tiling.channels), Shader(progress)
     coordinates = tiling.elements(variable("texel", tiling.texels), lane)
-    shader.store("void store(int texel)", {}, step.stores, tiling.axis, coordinates, lane)
-    first, groups = step.members[0], ceil_div(tiling.texels, _THREADS)
-    window = f"window {describe(first.source.shape[first.rank :])} to" if isinstance(first, Fold) else None
-    name, flops = f"{window or 'pointwise'} {describe(step.shape)}", 2 * first.operands[0].size if window else 0
-    return [shader.finish("pointwise.comp", name, groups, flops, THREADS=_THREADS, TEXELS=own(tiling.texels))]
+    shader.store("void store(int texel)", given, step.stores, tiling.axis, coordinates, lane)
+    name, groups = f"{name} {describe(step.shape)}", ceil_div(tiling.texels, _THREADS)
+    return shader.finish("pointwise.comp", name, groups, flops, THREADS=_THREADS, TEXELS=own(tiling.texels))

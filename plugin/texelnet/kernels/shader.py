@@ -21,6 +21,8 @@ from . import sizes, source
 from .emitter import Emitter
 from .resources import Resources
 
+Defines = dict[str, Any]
+
 
 @dataclass
 class Dispatch:
@@ -66,7 +68,8 @@ class Progress:
 
     def narrows(self, weights: Value) -> bool:
         """Whether they may be held in 16 bits."""
-        return self.target.half_storage and isinstance(weights, Constant) and fits_half(weights)
+        narrow = self.target.half_storage and weights not in self.precise
+        return narrow and isinstance(weights, Constant) and fits_half(weights)
 
     def temporaries(self, shape: Sequence[int], dtypes: Iterable[DTypeLike]) -> Sequence[Value]:
         """Tensors that pass between the dispatches of one operation."""
@@ -97,7 +100,7 @@ class Shader:
     def store(
         self,
         signature: str,
-        given: Mapping[Value, str],
+        given: Mapping[Value, str] | Mapping[Value, Value],
         stores: Iterable[Value],
         axis: int,
         coordinates: Coordinates,
@@ -105,9 +108,10 @@ class Shader:
         returns: Value | None = None,
         valid: Sequence[Index] = (),
     ) -> None:
-        """Define a function that computes `stores` from its parameters, named in `given`, and writes them."""
+        """Define a function that computes `stores` and writes them. `given` values are parameters, or other values."""
         body = Emitter(self.resources, lane)
-        body.known.update({(value, coordinates): name for value, name in given.items()})
+        for value, equal in given.items():
+            body.known[value, coordinates] = equal if isinstance(equal, str) else body.value(equal, coordinates)
         for value in stores:
             body.store(value, self.progress.storage_for(value, axis), coordinates)
         if returns:

@@ -1,0 +1,46 @@
+// The last pass of Winograd's F(4×4, 3×3): the 36 sums of each square become its 4×4 outputs.
+//
+// A work group takes ACROSS by DOWN squares of one slice, and transforms columns and then rows.
+//
+// Generated, besides the stores of conv.comp:
+//     vec4 load(int image, int point, int slice, int y, int x)    at a square's y and x
+
+#define THREADS (ACROSS * DOWN * POINTS)
+#define TEAM (4 * ACROSS * DOWN)
+
+% include "lib/winograd.glsl"
+
+layout(local_size_x = ACROSS, local_size_y = DOWN, local_size_z = POINTS) in;
+
+% include "lib/conv_block.glsl"
+
+shared vec4 rows[ROWS][POINTS][DOWN][ACROSS];
+
+void main() {
+    int image = group_number();
+    if (image >= GROUPS) return;
+    int tile_x = take_digit(image, TILES_X), tile_y = take_digit(image, TILES_Y);
+    int slice = take_digit(image, OUTPUT_SLICES);
+    ivec2 tile = ivec2(tile_x * ACROSS, tile_y * DOWN);
+
+    ivec3 own = ivec3(gl_LocalInvocationID);
+    ivec2 square = min(tile + own.xy, ivec2(SQUARES_X - 1, SQUARES_Y - 1));  // a tile may hang over the edge
+    % for n in range(6)
+    vec4 m{{n}} = load(image, {{n}} * POINTS + own.z, slice, square.y, square.x);
+    % endfor
+    % for r in range(4)
+    rows[{{r}}][own.z][own.y][own.x] = from_points({{r}}, m{{5 if r else 0}}, m1, m2, m3, m4);
+    % endfor
+    SYNCHRONIZE();
+
+    // Two thirds of the threads now take a column of pixels each.
+    int spare = int(gl_LocalInvocationIndex), x = take_digit(spare, 4 * ACROSS), y = take_digit(spare, DOWN);
+    int place = x & 3;
+    vec4 sums[SLICES][ROWS];
+    % for r in range(4)
+#define AT(point) rows[{{r}}][point][y][x >> 2]
+    sums[0][{{r}}] = FROM_POINTS(AT, place) * SCALE;
+#undef AT
+    % endfor
+    store_block(sums, image, 0, spare > 0 ? OUTPUT_SLICES : slice, 4 * tile + ivec2(x, 4 * y), ivec2(tile_x, tile_y));
+}

@@ -1,0 +1,28 @@
+// Winograd's F(4, 3): four outputs of a filter with three taps, from six products in place of twelve.
+// Its points are 0, 1, -1, 1/2, -2 and infinity, which round less than the usual ones. kernels/winograd.py transforms
+// the weights to match.
+
+#define POINTS 6
+
+// As differences, five points of a flat image are exactly zero, and it stays exactly flat.
+// A point may be seven times as large as an input.
+vec4[POINTS] to_points(vec4 d0, vec4 d1, vec4 d2, vec4 d3, vec4 d4, vec4 d5) {
+    precise vec4 first = d0 - d2, odd = d3 - d1, middle = d2 - d3, even = d4 - d2, last = d5 - d3;
+    return vec4[](
+        first + even + 1.5 * odd,
+        odd + even + 1.5 * (d2 + d3),
+        odd - even + 1.5 * middle,
+        even + 2.0 * odd,
+        odd - 2.0 * even,
+        last - odd + 1.5 * even);
+}
+
+// The output at a place from 0 to 3. `edge` is the first point for place 0, and the last for place 3.
+vec4 from_points(int place, vec4 edge, vec4 m1, vec4 m2, vec4 m3, vec4 m4) {
+    float side = (place & 1) == 0 ? 1.0 : -1.0;
+    vec4 sum = m1 + side * m2 + 0.125 * float(8 >> place) * m3 + side * float(1 << place) * m4;
+    return place == 0 || place == 3 ? sum + edge : sum;
+}
+
+// The same, where the macro `POINT` gives a point by its number.
+#define FROM_POINTS(POINT, place) from_points(place, POINT(place == 0 ? 0 : 5), POINT(1), POINT(2), POINT(3), POINT(4))

@@ -1,0 +1,52 @@
+// The first pass of Winograd's F(4×4, 3×3): each square of 6×6 inputs becomes 36 points. Squares start four apart.
+//
+// A work group takes ACROSS by DOWN squares of one slice. It transforms columns and then rows, so that in both steps
+// neighbouring threads touch neighbouring texels.
+//
+// Generated:
+//     vec4 load(int image, int group, int slice, int y, int x)
+//     void store(int image, int point, int slice, int y, int x, vec4 value)    at a square's y and x
+
+% include "lib/winograd.glsl"
+
+layout(local_size_x = ACROSS, local_size_y = DOWN, local_size_z = POINTS) in;
+
+{{generated}}
+
+#define WIDTH (4 * ACROSS + 2)
+#define COMB (ACROSS + 2)
+shared vec4 columns[DOWN][POINTS][4 * COMB];
+
+// A row is sorted by x modulo 4, so that neighbouring threads use different banks.
+int place_of(int x) { return (x & 3) * COMB + (x >> 2); }
+
+void main() {
+    int image = group_number();
+    if (image >= GROUPS) return;
+    int tile_x = take_digit(image, TILES_X), tile_y = take_digit(image, TILES_Y), slice = take_digit(image, SLICES);
+    ivec2 tile = ivec2(tile_x * ACROSS, tile_y * DOWN);
+
+    int row = int(gl_LocalInvocationIndex), column = take_digit(row, WIDTH);
+    if (row < DOWN) {
+        int x = min(4 * tile.x + column, INPUT_WIDTH - 1), y = 4 * (tile.y + row);  // a tile may hang over the edge
+        % for n in range(6)
+        vec4 d{{n}} = load(image, 0, slice, min(y + {{n}}, INPUT_HEIGHT - 1), x);
+        % endfor
+        vec4 points[POINTS] = to_points(d0, d1, d2, d3, d4, d5);
+        % for n in range(6)
+        columns[row][{{n}}][place_of(column)] = points[{{n}}];
+        % endfor
+    }
+    SYNCHRONIZE();
+
+    ivec3 own = ivec3(gl_LocalInvocationID);
+    ivec2 square = tile + own.xy;
+    if (square.x >= SQUARES_X || square.y >= SQUARES_Y) return;
+    % for n in range(6)
+    vec4 d{{n}} = columns[own.y][own.z][place_of(4 * own.x + {{n}})];
+    % endfor
+    vec4 points[POINTS] = to_points(d0, d1, d2, d3, d4, d5);
+    % for n in range(6)
+    store(image, own.z * POINTS + {{n}}, slice, square.y, square.x, points[{{n}}] * SCALE);
+    % endfor
+}
