@@ -184,13 +184,13 @@ def _undo_upsampling(x: Value, weights: Array, axis: int, window: Window) -> tup
     After nearest ×2, a 3×3 filter becomes four 2×2 filters on the small image: 4/9 of the work.
     """
     length = x.shape[axis]
-    if length > _LONGEST_UPSAMPLED:
+    if length > _LONGEST_UPSAMPLED or window.taps == 1:
         return x, weights, window
     origins = _origins(x, axis, depth=8)
     for factor, shift in _UPSAMPLINGS:
         run = (np.arange(length) + shift) // factor
         repeats = np.all((origins[1:] == origins[:-1]) | (run[1:] != run[:-1]))
-        if repeats and window.taps > 1 and length > 2 * factor:
+        if repeats and length > 2 * factor:
             merged = [(np.arange(window.taps) + (phase + shift) % factor) // factor for phase in range(factor)]
             taps = int(np.max(merged)) + 1
             merge = np.eye(taps)[np.array(merged)]  # (phase, old tap, new tap)

@@ -8,21 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     name: str
     low: int
     high: int
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """`div`, `mod`, `min` or `max` of two indices. The dividend of the first two is never negative."""
 
     function: str
@@ -51,9 +48,10 @@ class Index:
             else:
                 self.names |= atom.left.names | atom.right.names
                 self.calls += 1 + atom.left.calls + atom.right.calls
-        self._hash = hash((frozenset(self.terms.items()), offset))
+        self._hash = 0
 
     def __hash__(self) -> int:
+        self._hash = self._hash or hash((frozenset(self.terms.items()), self.offset))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -63,13 +61,16 @@ class Index:
         return self.format(lambda call: f"{call.function}({call.left}, {call.right})")
 
     def __add__(self, other: Index | int) -> Index:
-        other = as_index(other)
+        if not isinstance(other, Index):
+            return Index(self.terms, self.offset + int(other)) if other else self
         terms = dict(self.terms)
         for atom, factor in other.terms.items():
             terms[atom] = terms.get(atom, 0) + factor
         return Index(terms, self.offset + other.offset)
 
     def __mul__(self, scale: int) -> Index:
+        if scale == 1:
+            return self
         return Index({atom: factor * scale for atom, factor in self.terms.items()}, self.offset * scale)
 
     __radd__ = __add__
@@ -104,10 +105,10 @@ class Index:
 
     def _split(self, step: int) -> tuple[Index, Index]:
         """`whole` and `rest` such that `self == whole * step + rest` and `0 <= rest.low < step`."""
-        whole = Index({atom: factor // step for atom, factor in self.terms.items() if factor % step == 0})
-        rest = self - whole * step
+        whole = {atom: factor // step for atom, factor in self.terms.items() if factor % step == 0}
+        rest = Index({atom: factor for atom, factor in self.terms.items() if factor % step}, self.offset)
         carry = rest.low // step
-        return whole + carry, rest - carry * step
+        return Index(whole, carry), rest - carry * step
 
     def fold(self, values: Mapping[str, Any], functions: Mapping[str, Callable[[Any, Any], Any]]) -> Any:
         """Recompute the expression from other values of its variables; those not given stay."""

@@ -9,9 +9,10 @@ import numpy as np
 from ..compiler.convolution import Convolution, Window
 from ..compiler.graph import Constant, Fold, Value
 from ..compiler.index import Coordinates
-from ..compiler.movement import narrow, pad, pad_axis, reshape, transpose
+from ..compiler.movement import narrow, pad_axis, reshape, transpose
 from ..compiler.schedule import Step
 from ..compiler.tiling import ceil_div
+from ..limits import allowance
 from . import conv, pointwise, winograd
 from .choice import blocking_for
 from .conv_blocking import Blocking, Problem
@@ -74,9 +75,8 @@ def _planar(
     squares = products.height, products.width
     points = Value((batch, _POINTS * products.inputs, *squares), np.float32)
     point_scale = winograd.HALF_POINT_SCALE**2
-    matrices = Constant(winograd.along_both(weights.array[0]) * (_SUM_SCALE / point_scale), np.float32)
-    spare = (0, products.outputs - step.shape[1]), (0, products.inputs - x.shape[1])
-    filters = reshape(pad(matrices, [(0, 0), *spare]), (1, _POINTS * products.outputs, products.inputs, 1, 1))
+    matrices = winograd.along_both(weights.array[0], products.outputs, products.inputs, _SUM_SCALE / point_scale)
+    filters = Constant(matrices.reshape(1, -1, products.inputs, 1, 1))
     grouped = Convolution(points, filters, _POINTS, [Window(1)] * 2, squares)
     progress.precise.add(filters)
     if x in progress.precise or convolution.results[0] in progress.precise:
@@ -102,7 +102,8 @@ def _planar(
         **grid,
         **inputs,
     )
-    middle = conv.lower(_alone(grouped), products, blocking, progress)
+    with allowance(matrices.nbytes):  # they are claimed, and their packing must not count against the model four times
+        middle = conv.lower(_alone(grouped), products, blocking, progress)
 
     after, sums = Shader(progress), grouped.results[0]
     after.load("vec4 load(int image, int point, int slice, int y, int x)", sums, _point_of(sums), lane_of(4))

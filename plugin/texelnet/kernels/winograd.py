@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..compiler.tiling import Array
+from ..limits import claim_bytes
 
 POINTS = 6
 HALF_POINT_SCALE = 1 / 8  # so that no point of a 16-bit input overflows
@@ -13,11 +14,15 @@ _TO_POINTS = np.array([[30, 0, 0], [10, 10, 10], [10, -10, 10], [-32, -16, -8], 
 LARGEST_HALF_WEIGHT = 60_000 * HALF_POINT_SCALE / np.abs(_TO_POINTS).sum(1).max()
 
 
-def along_rows(weights: Array) -> Array:
+def along_rows(weights: Array, scale: float) -> Array:
     """The last axis, of three taps, as six points."""
-    return weights @ _TO_POINTS.T
+    claim_bytes(4 * weights.size * POINTS // 3)
+    return np.matmul(weights, scale * _TO_POINTS.T, dtype=np.float32)
 
 
-def along_both(weights: Array) -> Array:
-    """(output, input, 3, 3) as (36, output, input)."""
-    return np.tensordot(np.kron(_TO_POINTS, _TO_POINTS), weights.reshape(*weights.shape[:2], 9), (1, 2))
+def along_both(weights: Array, outputs: int, inputs: int, scale: float) -> Array:
+    """(output, input, 3, 3) as (36, output, input), with zeros up to so many outputs and inputs."""
+    claim_bytes(4 * outputs * inputs * POINTS**2)
+    taps = np.zeros((outputs, inputs, 9), np.float32)
+    taps[: len(weights), : weights.shape[1]] = weights.reshape(*weights.shape[:2], 9)
+    return np.tensordot((scale * np.kron(_TO_POINTS, _TO_POINTS)).astype(np.float32), taps, (1, 2))
