@@ -6,6 +6,7 @@
 // Generated:
 //     vec4 load(int image, int group, int slice, int y, int x)
 //     void store(int image, int point, int slice, int y, int x, vec4 value)    at a square's y and x
+//     void store_in_passing(int image, int slice, int y, int x)                at an output's y and x
 
 % include "lib/winograd.glsl"
 
@@ -35,6 +36,10 @@ void main() {
         vec4 points[POINTS] = to_points(d0, d1, d2, d3, d4, d5);
         % for n in range(6)
         columns[row][{{n}}][place_of(column)] = points[{{n}}];
+        % endfor
+        % for n in range(4)
+        if (column < 4 * ACROSS && 4 * tile.x + column < INPUT_WIDTH - 2 && y + {{n}} < INPUT_HEIGHT - 2)
+            store_in_passing(image, slice, y + {{n}}, x);
         % endfor
     }
     SYNCHRONIZE();

@@ -103,6 +103,15 @@ def test_planar_winograd_with_any_blocking(ctx, force, seed):
     assert kernels(worker)[:3] == ["to", "conv", "from"]
 
 
+@pytest.mark.parametrize(("kind", "passes"), [("planar", 3), ("split", 2)])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_residual_stream_needs_no_pass_of_its_own(ctx, force, kind, passes, precision):
+    _, g, channels = force(kind), Graph(), 50 if kind == "planar" else 32
+    x = g.Add(g.noise(2, channels, 11, 67), g.noise(2, channels, 11, 67))
+    y = g.Conv(x, g.weights(channels, channels, 3, 3), pads=[1] * 4)
+    assert len(kernels(g.check(g.Add(x, y), g.Neg(g.Transpose(x)), precision=precision))) == passes + 1
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_a_split_sum_with_any_blocking(ctx, force, seed):
     draw, g = force("split", seed), Graph(seed=seed)

@@ -44,6 +44,11 @@ class Step:
     gathers: Moments | None = None
     """Statistics of a member, of which this kernel leaves a partial result for each tile."""
 
+    @staticmethod
+    def alone(operation: Operation) -> Step:
+        """One that a kernel adds, and that stores nothing but its results."""
+        return Step(0, operation.shape, operation, stores=list(operation.results))
+
 
 @dataclass
 class _Expression:

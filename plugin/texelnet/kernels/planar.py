@@ -1,0 +1,106 @@
+"""Winograd's F(4×4, 3×3): glsl/to_points.comp, a 1×1 convolution with a group for each point, and from_points.comp."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..compiler.convolution import Convolution, Window
+from ..compiler.graph import Constant, Value
+from ..compiler.index import Coordinates
+from ..compiler.schedule import Step
+from ..compiler.target import SAMPLERS
+from ..compiler.tiling import ceil_div
+from ..limits import allowance
+from . import conv, winograd
+from .conv_blocking import Blocking, Problem
+from .emitter import lane_of
+from .shader import Defines, Dispatch, Progress, Shader, describe, parameters
+from .sizes import own
+
+_ACROSS, _DOWN = 16, 2  # squares in a work group of the transforms
+_POINTS = winograd.POINTS**2
+_POINT_SCALE = winograd.HALF_POINT_SCALE**2
+_SUM_SCALE = 1 / 16  # a point's sum may be several times an output, and must not overflow 16 bits
+
+
+def lower(
+    step: Step, convolution: Convolution, products: Problem, blocking: Blocking, progress: Progress
+) -> list[Dispatch]:
+    (x, weights), [result] = convolution.inputs, convolution.results
+    assert isinstance(weights, Constant)
+    squares = products.height, products.width
+    points = Value((step.shape[0], _POINTS * products.inputs, *squares), np.float32)
+    matrices = winograd.along_both(weights.array[0], products.outputs, products.inputs, _SUM_SCALE / _POINT_SCALE)
+    filters = Constant(matrices.reshape(1, -1, products.inputs, 1, 1))
+    grouped = Convolution(points, filters, _POINTS, [Window(1)] * 2, squares)
+    progress.precise.add(filters)
+    if not progress.precise.isdisjoint([x, result]):
+        progress.precise.update([points, *grouped.results])
+    # A residual stream is stored in passing by the first pass, which has its parts in the cache.
+    passing = [value for value in step.stores if value.serial < result.serial]
+    if x.shape[1] != step.shape[1] or len(step.reads) + len(passing) >= SAMPLERS:
+        passing = []
+
+    first = _to_points(convolution, points, passing, progress)
+    with allowance(matrices.nbytes):  # they are claimed, and their packing must not count against the model four times
+        middle = conv.lower(Step.alone(grouped), products, blocking, progress)
+    rest = replace(step, stores=[value for value in step.stores if value not in passing])
+    return [first, middle, _from_points(rest, convolution, grouped.results[0], progress)]
+
+
+def _to_points(convolution: Convolution, points: Value, passing: list[Value], progress: Progress) -> Dispatch:
+    shader, (batch, channels, height, width) = Shader(progress), convolution.shape
+    inputs = conv.define_load(shader, convolution)
+    signature = "void store(int image, int point, int slice, int y, int x, vec4 value)"
+    shader.store(signature, {points: "value"}, [points], 1, _place_in(points), lane_of(4))
+    image, slice_, y, x = parameters(image=batch, slice=ceil_div(channels, 4), y=height, x=width)
+    signature, lane = "void store_in_passing(int image, int slice, int y, int x)", lane_of(channels)
+    shader.store(signature, {}, passing, 1, (image, slice_ * 4 + lane, y, x), lane)
+    (tiles_y, tiles_x), slices = _tiles(points), points.shape[1] // (4 * _POINTS)
+    return shader.finish(
+        "to_points.comp",
+        f"to points {describe(convolution.inputs[0].shape)}",
+        batch * slices * tiles_y * tiles_x,
+        8 * points.size,
+        SCALE=str(_POINT_SCALE),
+        SLICES=slices,
+        TILES_Y=own(tiles_y),
+        TILES_X=own(tiles_x),
+        **_squares(points),
+        **inputs,
+    )
+
+
+def _from_points(step: Step, convolution: Convolution, sums: Value, progress: Progress) -> Dispatch:
+    shader, (tiles_y, tiles_x) = Shader(progress), _tiles(sums)
+    shader.load("vec4 load(int image, int point, int slice, int y, int x)", sums, _place_in(sums), lane_of(4))
+    outputs = conv.define_stores(shader, step, convolution, tiles_y, tiles_x)
+    return shader.finish(
+        "from_points.comp",
+        f"from points {describe(step.shape)}",
+        step.shape[0] * ceil_div(step.shape[1], 4) * tiles_y * tiles_x,
+        8 * sums.size,
+        SCALE=str(1 / _SUM_SCALE),
+        HALF=False,
+        ROWS=4,
+        SLICES=1,
+        **_squares(sums),
+        **outputs,
+    )
+
+
+def _tiles(points: Value) -> tuple[int, int]:
+    return ceil_div(points.shape[2], _DOWN), ceil_div(points.shape[3], _ACROSS)
+
+
+def _squares(points: Value) -> Defines:
+    return {"SQUARES_Y": own(points.shape[2]), "SQUARES_X": own(points.shape[3]), "ACROSS": _ACROSS, "DOWN": _DOWN}
+
+
+def _place_in(points: Value) -> Coordinates:
+    batch, channels, height, width = points.shape
+    slices = channels // (4 * _POINTS)
+    image, point, slice_, y, x = parameters(image=batch, point=_POINTS, slice=slices, y=height, x=width)
+    return image, (point * slices + slice_) * 4 + lane_of(4), y, x
