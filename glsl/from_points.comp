@@ -39,7 +39,7 @@ void main() {
     vec4 sums[SLICES][ROWS];
     % for r in range(4)
 #define AT(point) rows[{{r}}][point][y][x >> 2]
-    sums[0][{{r}}] = FROM_POINTS(AT, place) * SCALE;
+    sums[0][{{r}}] = FROM_POINTS(AT, place);
 #undef AT
     % endfor
     store_block(sums, image, 0, spare > 0 ? OUTPUT_SLICES : slice, 4 * tile + ivec2(x, 4 * y), ivec2(tile_x, tile_y));

@@ -18,10 +18,11 @@ vec4[POINTS] to_points(vec4 d0, vec4 d1, vec4 d2, vec4 d3, vec4 d4, vec4 d5) {
 }
 
 // The output at a place from 0 to 3. `edge` is the first point for place 0, and the last for place 3.
+// The weights hold a factor of 1/4, or a point's sum could overflow 16 bits where no output does.
 vec4 from_points(int place, vec4 edge, vec4 m1, vec4 m2, vec4 m3, vec4 m4) {
     float side = (place & 1) == 0 ? 1.0 : -1.0;
     vec4 sum = m1 + side * m2 + 0.125 * float(8 >> place) * m3 + side * float(1 << place) * m4;
-    return place == 0 || place == 3 ? sum + edge : sum;
+    return 4.0 * (place == 0 || place == 3 ? sum + edge : sum);
 }
 
 // The same, where the macro `POINT` gives a point by its number.

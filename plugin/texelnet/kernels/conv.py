@@ -41,7 +41,7 @@ def lower(step: Step, problem: Problem, blocking: Blocking, progress: Progress) 
     if blocking.winograd:
         assert isinstance(weights, Constant)
         scale = winograd.HALF_POINT_SCALE if problem.half else 1.0
-        weights = Constant(winograd.along_rows(weights.array, 1 / scale))
+        weights = Constant(winograd.along_rows(weights.array, scale))
         stretch = max(blocking.stage, 4 // blocking.stage * blocking.stage) if problem.half else problem.input_slices
         transform = {"TRADE_ROWS": blocking.trade_rows(problem), "STRETCH": stretch, "POINT_SCALE": str(scale)}
     packed = _pack(cast(weights, np.float16) if narrow else weights, groups, problem, blocking)

@@ -33,9 +33,9 @@ class Method:
 
     @property
     def kind(self) -> str:
-        return (
-            "planar" if self.planar else "split" if self.parts > 1 else "rows" if self.blocking.winograd else "direct"
-        )
+        if self.planar:
+            return "planar"
+        return "split" if self.parts > 1 else "rows" if self.blocking.winograd else "direct"
 
 
 @dataclass(frozen=True)

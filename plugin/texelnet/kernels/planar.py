@@ -22,7 +22,6 @@ from .sizes import own
 _ACROSS, _DOWN = 16, 2  # squares in a work group of the transforms
 _POINTS = winograd.POINTS**2
 _POINT_SCALE = winograd.HALF_POINT_SCALE**2
-_SUM_SCALE = 1 / 16  # a point's sum may be several times an output, and must not overflow 16 bits
 
 
 def lower(
@@ -32,7 +31,7 @@ def lower(
     assert isinstance(weights, Constant)
     squares = products.height, products.width
     points = Value((step.shape[0], _POINTS * products.inputs, *squares), np.float32)
-    matrices = winograd.along_both(weights.array[0], products.outputs, products.inputs, _SUM_SCALE / _POINT_SCALE)
+    matrices = winograd.along_both(weights.array[0], products.outputs, products.inputs, _POINT_SCALE)
     filters = Constant(matrices.reshape(1, -1, products.inputs, 1, 1))
     grouped = Convolution(points, filters, _POINTS, [Window(1)] * 2, squares)
     progress.precise.add(filters)
@@ -82,7 +81,6 @@ def _from_points(step: Step, convolution: Convolution, sums: Value, progress: Pr
         f"from points {describe(step.shape)}",
         step.shape[0] * ceil_div(step.shape[1], 4) * tiles_y * tiles_x,
         8 * sums.size,
-        SCALE=str(1 / _SUM_SCALE),
         HALF=False,
         ROWS=4,
         SLICES=1,
