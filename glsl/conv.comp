@@ -22,8 +22,7 @@ layout(local_size_x = THREADS_X, local_size_y = THREADS_Y, local_size_z = THREAD
 // A row of the patch is sorted by x modulo the stride, so that neighbouring threads read neighbours.
 #define COMB ((PATCH_WIDTH + STRIDE_X - 1) / STRIDE_X)
 #define PITCH (COMB * STRIDE_X)
-shared real4 inputs[STAGE * PATCH_HEIGHT * PITCH];
-shared real4 weights[STAGE * SLICE_WEIGHTS];
+#define FIRST_WEIGHT (STAGE * PATCH_HEIGHT * PITCH)
 
 int patch_offset(int y, int x) { return y * PITCH + remainder(x, STRIDE_X) * COMB + quotient(x, STRIDE_X); }
 
@@ -56,11 +55,11 @@ void share_stage() {
     % for turn in patch_turns
     y = patch_texel({{turn}}), x = take_digit(y, PATCH_WIDTH);
     % for s in range(STAGE)
-    inputs[{{s}} * PATCH_HEIGHT * PITCH + patch_offset(y, x)] = carried_inputs[{{turn}}][{{s}}];
+    stage({{s}} * PATCH_HEIGHT * PITCH + patch_offset(y, x), carried_inputs[{{turn}}][{{s}}]);
     % endfor
     % endfor
     % for turn in weight_turns
-    weights[weight_texel({{turn}})] = carried_weights[{{turn}}];
+    stage(FIRST_WEIGHT + weight_texel({{turn}}), carried_weights[{{turn}}]);
     % endfor
 }
 
@@ -107,7 +106,7 @@ void main() {
             ivec2 anchor = within + ivec2(ANCHOR_X, ANCHOR_Y);
             real4 anchors[ROWS];
             % for r in range(ROWS)
-            anchors[{{r}}] = inputs[s * PATCH_HEIGHT * PITCH + patch_offset(anchor.y + {{r}}, anchor.x)];
+            anchors[{{r}}] = staged(s * PATCH_HEIGHT * PITCH + patch_offset(anchor.y + {{r}}, anchor.x));
             % endfor
             % endif
             for (int tap_x = 0; tap_x < TAPS_X; tap_x++) {
@@ -115,7 +114,7 @@ void main() {
                 int first = s * SLICE_WEIGHTS + (int(gl_LocalInvocationID.z) * TAPS_X + tap_x) * COLUMN_WEIGHTS;
                 real4 weight, tapped[ROWS];
                 % for y in range((ROWS - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1)
-                real4 row{{y}} = inputs[top + {{y}} * PITCH];
+                real4 row{{y}} = staged(top + {{y}} * PITCH);
                 % endfor
                 % for tap_y in range(TAPS_Y)
                 % for r in range(ROWS)
@@ -127,7 +126,7 @@ void main() {
                 % endif
                 % endfor
                 % for lane, o in cross("xyzw"[:LANES], range(SLICES))
-                weight = weights[first + {{tap_y * LANES * SLICES + loop.index0}}];
+                weight = staged(FIRST_WEIGHT + first + {{tap_y * LANES * SLICES + loop.index0}});
                 % for r in range(ROWS)
                 {{running}}[{{o}}][{{r}}] += tapped[{{r}}].{{lane}} * weight;
                 % endfor

@@ -7,14 +7,13 @@
 
 #define THREADS (ACROSS * DOWN * POINTS)
 #define TEAM (4 * ACROSS * DOWN)
+#define POOL_BYTES (16 * ROWS * THREADS)
 
 % include "lib/winograd.glsl"
 
 layout(local_size_x = ACROSS, local_size_y = DOWN, local_size_z = POINTS) in;
 
 % include "lib/conv_block.glsl"
-
-shared vec4 rows[ROWS][POINTS][DOWN][ACROSS];
 
 void main() {
     int image = group_number();
@@ -29,7 +28,7 @@ void main() {
     vec4 m{{n}} = load(image, {{n}} * POINTS + own.z, slice, square.y, square.x);
     % endfor
     % for r in range(4)
-    rows[{{r}}][own.z][own.y][own.x] = from_points({{r}}, m{{5 if r else 0}}, m1, m2, m3, m4);
+    trade({{r}} * THREADS + int(gl_LocalInvocationIndex), from_points({{r}}, m{{5 if r else 0}}, m1, m2, m3, m4));
     % endfor
     SYNCHRONIZE();
 
@@ -38,7 +37,7 @@ void main() {
     int place = x & 3;
     vec4 sums[SLICES][ROWS];
     % for r in range(4)
-#define AT(point) rows[{{r}}][point][y][x >> 2]
+#define AT(point) traded({{r}} * THREADS + ((point) * DOWN + y) * ACROSS + (x >> 2))
     sums[0][{{r}}] = FROM_POINTS(AT, place);
 #undef AT
     % endfor

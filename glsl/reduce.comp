@@ -37,6 +37,9 @@ void store_state(int texel, int part, State state) { store(texel, part, DIVISOR 
 #endif
 
 #if TEAM > 1
+shared State states[THREADS];
+void offer(int thread, State own) { states[thread] = own; }
+State offered(int thread) { return states[thread]; }
 % include "lib/team.glsl"
 #endif
 

@@ -8,22 +8,12 @@
 #define TEAM (4 * THREADS_X * THREADS_Y)
 #define PLANE (PATCH_HEIGHT * THREADS_X)
 #define FIRST_WEIGHT (STAGE * POINTS * PLANE)
-#define STAGED (FIRST_WEIGHT + STAGE * SLICE_WEIGHTS)
-#define TRADED (TRADE_ROWS * THREADS)
 
 % include "lib/winograd.glsl"
 
 layout(local_size_x = {{THREADS_X * THREADS_Y}}, local_size_y = THREADS_Z, local_size_z = POINTS) in;
 
 % include "lib/conv_block.glsl"
-
-#if HALF
-shared real4 staged[STAGED];
-shared vec4 traded[TRADED];
-#else
-shared vec4 staged[STAGED > TRADED ? STAGED : TRADED];
-#define traded staged
-#endif
 
 % set quad_turns = range(-(STAGE * PATCH_HEIGHT * THREADS_X // -THREADS))
 % set weight_turns = range(-(STAGE * SLICE_WEIGHTS // -THREADS))
@@ -53,13 +43,13 @@ void fetch_stage(int image, int group, int block, int first_slice, ivec2 corner)
 
 void share_stage() {
     % for turn in weight_turns
-    staged[FIRST_WEIGHT + weight_texel({{turn}})] = carried_weights[{{turn}}];
+    stage(FIRST_WEIGHT + weight_texel({{turn}}), carried_weights[{{turn}}]);
     % endfor
     % for turn in quad_turns
     if (quad_number({{turn}}) < STAGE * PLANE) {
         int slice = quad_number({{turn}}), place = take_digit(slice, PLANE);
         % for point in range(6)
-        staged[(slice * POINTS + {{point}}) * PLANE + place] = carried_points[{{turn}}][{{point}}];
+        stage((slice * POINTS + {{point}}) * PLANE + place, carried_points[{{turn}}][{{point}}]);
         % endfor
     }
     % endfor
@@ -98,10 +88,10 @@ void main() {
                 int first = FIRST_WEIGHT + s * SLICE_WEIGHTS + point * (SLICE_WEIGHTS / POINTS) + z;
                 real4 weight;
                 % for y in range((ROWS - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1)
-                real4 row{{y}} = staged[top + {{y}} * THREADS_X];
+                real4 row{{y}} = staged(top + {{y}} * THREADS_X);
                 % endfor
                 % for tap_y, lane, o in cross(range(TAPS_Y), "xyzw"[:LANES], range(SLICES))
-                weight = staged[first + {{loop.index0}} * THREADS_Z];
+                weight = staged(first + {{loop.index0}} * THREADS_Z);
                 % for r in range(ROWS)
                 {{running}}[{{o}}][{{r}}] += row{{r * STRIDE_Y + tap_y * DILATION_Y}}.{{lane}} * weight;
                 % endfor
@@ -120,11 +110,11 @@ void main() {
     % for o, top in cross(range(SLICES), range(0, ROWS, TRADE_ROWS))
     SYNCHRONIZE();
     % for r in range(TRADE_ROWS)
-    traded[{{r}} * THREADS + thread] = sums[{{o}}][{{top + r}}];
+    trade({{r}} * THREADS + thread, sums[{{o}}][{{top + r}}]);
     % endfor
     SYNCHRONIZE();
     % for r in range(TRADE_ROWS)
-#define AT(point) traded[{{r}} * THREADS + (point) * (THREADS / POINTS) + givers]
+#define AT(point) traded({{r}} * THREADS + (point) * (THREADS / POINTS) + givers)
     sums[{{o}}][{{top + r}}] = FROM_POINTS(AT, place);
 #undef AT
     % endfor

@@ -1,16 +1,21 @@
-// What the convolution kernels share: their types, and the storing of a thread's block of sums.
+// What the convolution kernels share: their memory, and the storing of a thread's block of sums.
 
-#if HALF
-#define real4 f16vec4
-#else
-#define real4 VALUE
-#endif
+% include "lib/pool.glsl"
 
 {{generated}}
 
 #if MOMENTS
 % include "lib/moments.glsl"
 #define State Moments
+
+void offer(int thread, Moments own) {
+    trade(thread, own.mean);
+    trade(thread + THREADS, own.squares);
+    trade(thread + 2 * THREADS, vec4(own.count));
+}
+Moments offered(int thread) {
+    return Moments(traded(thread), traded(thread + THREADS), traded(thread + 2 * THREADS).x);
+}
 % include "lib/team.glsl"
 
 // Of a thread's first `rows` pixels. Deviations from the first one are small, whatever the mean.

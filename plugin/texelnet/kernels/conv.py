@@ -68,6 +68,7 @@ def lower(step: Step, problem: Problem, blocking: Blocking, progress: Progress) 
         2 * math.prod(step.shape) * problem.inputs * problem.taps // (1 + blocking.winograd),
         HALF=problem.half,
         THREADS=blocking.threads,
+        POOL_BYTES=blocking.shared_bytes(problem),
         SLICE_WEIGHTS=each,
         THREADS_X=blocking.threads_x,
         THREADS_Y=blocking.threads_y,

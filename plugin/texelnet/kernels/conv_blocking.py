@@ -142,17 +142,15 @@ class Blocking:
 
     def trade_rows(self, problem: Problem) -> int:
         """How many rows of sums Winograd's threads trade at once: as many as fit."""
-        counts = (count for count in range(self.rows, 0, -1) if self.rows % count == 0)
-        return next((count for count in counts if self.shared_bytes(problem, count) <= SHARED_BYTES), 1)
+        room = self.shared_bytes(problem) // (16 * self.threads)
+        return max(count for count in range(1, room + 1) if self.rows % count == 0)
 
-    def shared_bytes(self, problem: Problem, trade_rows: int = 1) -> int:
+    def shared_bytes(self, problem: Problem) -> int:
+        """For a stage, or else for the texels that each thread trades afterwards."""
         height, width = self.patch(problem)
         pitch = ceil_div(width, problem.horizontal.stride) * problem.horizontal.stride
         staged = self.stage * (height * pitch + self.slice_weights(problem)) * (8 if problem.half else 16)
-        traded = 16 * trade_rows * self.threads * self.winograd
-        return (staged + traded if problem.half else np.maximum(staged, traded)) + (
-            48 * self.threads if problem.moments else 0
-        )
+        return np.maximum(staged, 16 * self.threads * (3 if problem.moments else 2 * self.winograd))
 
 
 @cache
