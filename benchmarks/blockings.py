@@ -23,7 +23,7 @@ import texelnet as tn
 from texelnet.compiler.graph import placeholder
 from texelnet.gl.context import attach
 from texelnet.gl.replay import Replay, objects
-from texelnet.kernels import choice
+from texelnet.kernels import choice, conv_methods
 from texelnet.plan import compile_plan
 
 from .builder import Builder
@@ -75,6 +75,8 @@ LAYERS = [
         for wide, side in ((144, 56), (384, 14), (960, 7))
     ),
     *(Layer(wide, wide, side, side, norm=False) for wide, side in ((128, 64), (96, 256), (256, 128))),
+    *(Layer(256, 256, 80, 80, 1, norm=False), Layer(3, 16, 701, 503, 7), Layer(16, 16, 512, 512, norm=False)),
+    *(Layer(1536, 384, 128, 1, 1, norm=False), Layer(64, 64, 52, 52, norm=False, depthwise=True)),
 ]
 
 
@@ -114,10 +116,10 @@ def _seconds(replay: Replay, bindings: Any, problem: Any) -> float:
 def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> list[dict[str, Any]]:
     model = _model(layer)
     problem = _problem(model, precision)
-    if precision == "fp16" and (layer.depthwise or not problem.problem.half):
+    if precision == "fp16" and not (isinstance(problem, conv_methods.Layer) and problem.problem.half):
         return []
     ranked = list(problem.candidates())
-    blockings = ranked[:best] + random.sample(ranked[best:200], min(others, len(ranked[best:200])))
+    blockings = ranked[:best] + random.sample(ranked[best:300], min(others, len(ranked[best:300])))
     for kind in {problem.family(one)[0] for one in ranked}:
         blockings += [one for one in ranked if problem.family(one)[0] == kind][:3]
     blockings = list(dict.fromkeys(blockings))
@@ -133,7 +135,7 @@ def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> l
             bindings = runner.engine.bind(feeds) | objects(loaded.replay.scratch) | objects(loaded.outputs(0))
             plans.append((loaded.replay, bindings, loaded.textures()))
         with turn:
-            warm = time.perf_counter() + 0.5  # a GPU that has idled runs at a fraction of its clock
+            warm = time.perf_counter() + 0.15  # a GPU that has idled runs at a fraction of its clock
             while time.perf_counter() < warm:
                 for replay, bindings, _ in plans:
                     replay.run(bindings)

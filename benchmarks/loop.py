@@ -183,6 +183,7 @@ def transfers(ctx: moderngl.Context, size: Size) -> None:
             worker.execute()
             with cpu_time(uploads):
                 tensor.upload(array)
+            worker.execute()
             with cpu_time(starts):
                 download = tensor.download_async()
             with cpu_time(polls):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -66,17 +67,26 @@ class Case:
 
     def picture(self) -> Array:
         """RGBA bytes, top row first."""
-        return np.asarray(Image.open(_PHOTO).convert("RGBA").resize(self.size))
+        return _photo(self.size)
 
     def feed(self, model: onnx.ModelProto) -> dict[str, Array]:
         """The picture as the model's input, or else noise."""
-        name, (black, white) = model.graph.input[0].name, self.input_range
+        return {model.graph.input[0].name: self._input}
+
+    @cached_property
+    def _input(self) -> Array:
         if len(self.shape) != 4:
-            return {name: np.random.default_rng(0).standard_normal(self.shape, np.float32)}
+            return np.random.default_rng(0).standard_normal(self.shape, np.float32)
+        black, white = self.input_range
         colours = self.picture()[..., :3] / 255
         colours = colours @ [[0.299], [0.587], [0.114]] if self.shape[1] == 1 else colours
         array = (colours if self._channels_last else colours.transpose(2, 0, 1)) * (white - black) + black
-        return {name: np.ascontiguousarray(np.broadcast_to(array, self.shape), np.float32)}
+        return np.ascontiguousarray(np.broadcast_to(array, self.shape), np.float32)
+
+
+@cache
+def _photo(size: Size) -> Array:
+    return np.asarray(Image.open(_PHOTO).convert("RGBA").resize(size))
 
 
 def style_small(size: Size, **options: Any) -> Case:

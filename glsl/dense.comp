@@ -7,63 +7,80 @@
 // A layer takes `columns` output slices in a turn. Each thread keeps HEIGHT rows of one slice in registers, and where
 // threads are left over, `parts` of them share the sum.
 //
+// The layers' sizes are uniforms, so that one program serves many chains: each new one stalls a driver.
+//
 // Generated, the last two for each layer:
 //     vec4 load(int row, int slice)
-//     vec4 load_weight0(int channel, int slice)     four outputs' weights for one input channel
+//     vec4 load_weight0(int texel)                  four outputs' weights, by input channel and then by slice
 //     vec4 store0(int row, int slice, vec4 sum)     returns the next layer's input
 
 layout(local_size_x = THREADS) in;
 
 {{generated}}
 
-shared vec4 rows[KEPT];      // by slice, then row; the layers' inputs take turns in two halves
-shared vec4 sums[SUMMED];    // by part, then row, then column, with an odd pitch so that rows fall in different banks
+// First the rows: by slice, then row; the layers' inputs take turns in two halves. From FIRST_SUM on, their sums: by
+// part, then row, then column, with an odd pitch so that rows fall in different banks.
+shared vec4 pool[POOL];
+
+#define TILE (1 << TILE_BITS)
 
 void main() {
     int tile = group_number(), thread = int(gl_LocalInvocationIndex);
     if (tile >= GROUPS) return;
     int chunk = take_digit(tile, CHUNKS), first_row = tile * TILE;
+    // In loads and stores, neighbouring threads take neighbouring rows, as textures like it.
+    int row = thread & (TILE - 1), slices = {{layers[0].slices}}, start = 0;
 
-    for (int item = thread; item < TILE * {{layers[0].slices}}; item += THREADS)
-        rows[item] = load(min(first_row + remainder(item, TILE), ROWS - 1), quotient(item, TILE));
+    for (int slice = thread >> TILE_BITS; slice < slices; slice += THREADS >> TILE_BITS)
+        pool[slice * TILE + row] = load(min(first_row + row, ROWS - 1), slice);
     % for layer in layers
-    % set number, pitch = loop.index0, layer.columns // 2 * 2 + 1
+    % set number = loop.index0
 
-    // Layer {{number}}
-    for (int turn = 0; turn < {{layer.turns}}; turn++) {
-        int first_slice = ({{"chunk * %d + " % layer.turns if loop.last}}turn) * {{layer.columns}};
-        int part = thread, column = take_digit(part, {{layer.columns}}), top = take_digit(part, TILE / HEIGHT) * HEIGHT;
-        SYNCHRONIZE();
-        if (part < {{layer.parts}}) {
-            int slice = min(first_slice + column, {{layer.outputs - 1}});
-            % for r in range(HEIGHT)
-            vec4 sum{{r}} = vec4(0);
-            % endfor
-            for (int s = part; s < {{layer.slices}}; s += {{layer.parts}}) {
-                vec4 x = load_weight{{number}}(4 * s, slice), y = load_weight{{number}}(4 * s + 1, slice);
-                vec4 z = load_weight{{number}}(4 * s + 2, slice), w = load_weight{{number}}(4 * s + 3, slice), row;
+    {  // Layer {{number}}
+        ivec3 columns = {{layer.columns}};
+        int outputs = {{layer.outputs}}, parts = {{layer.parts}}, pitch = columns.x | 1;
+        int part = thread, column = take_digit(part, columns), top = part * HEIGHT & (TILE - 1);
+        part = part * HEIGHT >> TILE_BITS;
+        % if loop.last
+        int first = chunk * SHARE, end = min(first + SHARE, outputs);
+        % else
+        int first = 0, end = outputs, following = {{loop.nextitem.start}};
+        % endif
+        for (; first < end; first += columns.x) {
+            SYNCHRONIZE();
+            if (part < parts) {
+                int slice = min(first + column, outputs - 1);
                 % for r in range(HEIGHT)
-                row = rows[{{layer.start}} + s * TILE + top + {{r}}];
-                sum{{r}} = sum{{r}} + row.x * x + row.y * y + row.z * z + row.w * w;
+                vec4 sum{{r}} = vec4(0);
+                % endfor
+                for (int s = part; s < slices; s += parts) {
+                    % for lane in "xyzw"
+                    vec4 {{lane}} = load_weight{{number}}((4 * s + {{loop.index0}}) * outputs + slice);
+                    % endfor
+                    vec4 v;
+                    % for r in range(HEIGHT)
+                    v = pool[start + s * TILE + top + {{r}}];
+                    sum{{r}} = sum{{r}} + v.x * x + v.y * y + v.z * z + v.w * w;
+                    % endfor
+                }
+                % for r in range(HEIGHT)
+                pool[FIRST_SUM + (part * TILE + top + {{r}}) * pitch + column] = sum{{r}};
                 % endfor
             }
-            % for r in range(HEIGHT)
-            sums[(part * TILE + top + {{r}}) * {{pitch}} + column] = sum{{r}};
-            % endfor
-        }
-        SYNCHRONIZE();
+            SYNCHRONIZE();
 
-        // Neighbouring threads now take neighbouring rows, as textures like it.
-        for (int item = thread; item < TILE * {{layer.columns}}; item += THREADS) {
-            int row = remainder(item, TILE), slice = first_slice + quotient(item, TILE);
-            if (slice >= {{layer.outputs}}) break;
-            vec4 sum = vec4(0);
-            for (int p = 0; p < {{layer.parts}}; p++) sum += sums[(p * TILE + row) * {{pitch}} + slice - first_slice];
-            if (first_row + row < ROWS) sum = store{{number}}(first_row + row, slice, sum);
-            % if not loop.last
-            rows[{{loop.nextitem.start}} + slice * TILE + row] = sum;
-            % endif
+            for (int c = thread >> TILE_BITS; c < min(columns.x, end - first); c += THREADS >> TILE_BITS) {
+                vec4 sum = vec4(0);
+                for (int p = 0; p < parts; p++) sum += pool[FIRST_SUM + (p * TILE + row) * pitch + c];
+                if (first_row + row < ROWS) sum = store{{number}}(first_row + row, first + c, sum);
+                % if not loop.last
+                pool[following + (first + c) * TILE + row] = sum;
+                % endif
+            }
         }
+        % if not loop.last
+        slices = outputs, start = following;
+        % endif
     }
     % endfor
 }

@@ -15,7 +15,7 @@ layout(local_size_x = THREADS_X, local_size_y = THREADS_Y) in;
 
 % set threads, tile_rows, tile_slices = THREADS_X * THREADS_Y, THREADS_Y * ROWS, THREADS_X * SLICES
 % set registers = cross(range(ROWS), range(SLICES))
-shared VALUE left[{{tile_rows}}][DEPTH + 1];  // padded, so that rows fall in different banks
+shared VALUE left[DEPTH][{{tile_rows}}];  // row r of slice d is at r ^ d, so that slices fall in different banks
 shared VALUE right[4 * DEPTH][{{tile_slices}}];
 
 void main() {
@@ -43,7 +43,7 @@ void main() {
         % endfor
         SYNCHRONIZE();
         % for start in range(0, tile_rows * DEPTH, threads)
-        left[at_left{{start}}.x][at_left{{start}}.y] = left{{start}};
+        left[at_left{{start}}.y][at_left{{start}}.x ^ at_left{{start}}.y] = left{{start}};
         % endfor
         % for start in range(0, tile_slices * DEPTH * 4, threads)
         right[at_right{{start}}.x][at_right{{start}}.y] = right{{start}};
@@ -53,7 +53,7 @@ void main() {
         for (int d = 0; d < DEPTH; d++) {
             VALUE columns;
             % for r in range(ROWS)
-            VALUE row{{r}} = left[y + {{r * THREADS_Y}}][d];
+            VALUE row{{r}} = left[d][(y ^ d) + {{r * THREADS_Y}}];
             % endfor
             % for lane, o in cross(range(4), range(SLICES))
             columns = right[4 * d + {{lane}}][x + {{o * THREADS_X}}];

@@ -17,14 +17,14 @@ layout(local_size_x = {{THREADS_X * THREADS_Y}}, local_size_y = THREADS_Z, local
 
 % set quad_turns = range(-(STAGE * PATCH_HEIGHT * THREADS_X // -THREADS))
 % set weight_turns = range(-(STAGE * SLICE_WEIGHTS // -THREADS))
-real4 carried_points[{{quad_turns | length}}][POINTS], carried_weights[{{weight_turns | length}}];
+vec4 carried_points[{{quad_turns | length}}][POINTS], carried_weights[{{weight_turns | length}}];
 
 int quad_number(int turn) { return turn * THREADS + int(gl_LocalInvocationIndex); }
 int weight_texel(int turn) { return min(turn * THREADS + int(gl_LocalInvocationIndex), STAGE * SLICE_WEIGHTS - 1); }
 
 void fetch_stage(int image, int group, int block, int first_slice, ivec2 corner) {
     % for turn in weight_turns
-    carried_weights[{{turn}}] = real4(load_weight(block, first_slice, weight_texel({{turn}})));
+    carried_weights[{{turn}}] = load_weight(block, first_slice, weight_texel({{turn}}));
     % endfor
     % for turn in quad_turns
     if (quad_number({{turn}}) < STAGE * PLANE) {
@@ -35,7 +35,7 @@ void fetch_stage(int image, int group, int block, int first_slice, ivec2 corner)
         % endfor
         vec4 points[POINTS] = to_points(d0, d1, d2, d3, d4, d5);
         % for point in range(6)
-        carried_points[{{turn}}][{{point}}] = real4(points[{{point}}] * POINT_SCALE);
+        carried_points[{{turn}}][{{point}}] = points[{{point}}];
         % endfor
     }
     % endfor
@@ -70,37 +70,25 @@ void main() {
     sums[{{o}}][{{r}}] = vec4(0);
     % endfor
 
-    for (int start = 0; start < INPUT_SLICES; start += STRETCH) {
-        % set running = "brief" if HALF else "sums"
-        % if HALF
-        real4 brief[SLICES][ROWS];  // only the short sum of one stretch is taken in 16 bits
-        % for o, r in registers
-        brief[{{o}}][{{r}}] = real4(0);
-        % endfor
-        % endif
-        for (int first_slice = start; first_slice < min(start + STRETCH, INPUT_SLICES); first_slice += STAGE) {
-            fetch_stage(image, group, block, first_slice, tile * ivec2(1, STRIDE_Y));
-            SYNCHRONIZE();
-            share_stage();
-            SYNCHRONIZE();
-            for (int s = 0; s < STAGE; s++) {
-                int top = (s * POINTS + point) * PLANE + column * ROWS * STRIDE_Y * THREADS_X + quad;
-                int first = FIRST_WEIGHT + s * SLICE_WEIGHTS + point * (SLICE_WEIGHTS / POINTS) + z;
-                real4 weight;
-                % for y in range((ROWS - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1)
-                real4 row{{y}} = staged(top + {{y}} * THREADS_X);
-                % endfor
-                % for tap_y, lane, o in cross(range(TAPS_Y), "xyzw"[:LANES], range(SLICES))
-                weight = staged(first + {{loop.index0}} * THREADS_Z);
-                % for r in range(ROWS)
-                {{running}}[{{o}}][{{r}}] += row{{r * STRIDE_Y + tap_y * DILATION_Y}}.{{lane}} * weight;
-                % endfor
-                % endfor
-            }
+    for (int first_slice = 0; first_slice < INPUT_SLICES; first_slice += STAGE) {
+        fetch_stage(image, group, block, first_slice, tile * ivec2(1, STRIDE_Y));
+        SYNCHRONIZE();
+        share_stage();
+        SYNCHRONIZE();
+        for (int s = 0; s < STAGE; s++) {
+            int top = (s * POINTS + point) * PLANE + column * ROWS * STRIDE_Y * THREADS_X + quad;
+            int first = FIRST_WEIGHT + s * SLICE_WEIGHTS + point * (SLICE_WEIGHTS / POINTS) + z;
+            vec4 weight;
+            % for y in range((ROWS - 1) * STRIDE_Y + (TAPS_Y - 1) * DILATION_Y + 1)
+            vec4 row{{y}} = staged(top + {{y}} * THREADS_X);
+            % endfor
+            % for tap_y, lane, o in cross(range(TAPS_Y), "xyzw"[:LANES], range(SLICES))
+            weight = staged(first + {{loop.index0}} * THREADS_Z);
+            % for r in range(ROWS)
+            sums[{{o}}][{{r}}] += row{{r * STRIDE_Y + tap_y * DILATION_Y}}.{{lane}} * weight;
+            % endfor
+            % endfor
         }
-        % for o, r in registers if HALF
-        sums[{{o}}][{{r}}] += vec4(brief[{{o}}][{{r}}]);
-        % endfor
     }
 
     // Two thirds of the threads now take a column of pixels each, from the six points of its quad.

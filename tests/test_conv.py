@@ -38,7 +38,10 @@ CASES = {
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("case", CASES)
-def test_attributes(ctx, case, precision):
+def test_attributes(ctx, monkeypatch, case, precision):
+    monkeypatch.setattr(
+        "texelnet.compiler.chains._MOST_PRODUCTS", 0
+    )  # or small 1×1 layers would go to the dense kernel
     (shape, filters, attributes), g = CASES[case], Graph()
     g.check(g.Conv(g.noise(*shape), g.weights(*filters), g.normal(filters[0]), **attributes), precision=precision)
 
@@ -68,6 +71,8 @@ def force(monkeypatch):
 
     def force(kind, seed=0):
         draw = random.Random(seed)
+        if kind == "rows":  # which is only for 32-bit arithmetic
+            monkeypatch.setattr("texelnet.gl.device._HALF_EXTENSIONS", ())
 
         def choose(layer, _):
             return draw.choice([one for one in layer.candidates() if one.kind == kind])

@@ -78,7 +78,7 @@ def test_an_inverted_residual_is_one_dispatch(ctx, precision):
     for _ in range(3):
         wide = swish(g, depthwise(g, g.Relu(pointwise(g, x, 10, 30)), 30))
         x = g.Add(x, pointwise(g, wide, 30, 10))
-    assert kernels(g.check(x, precision=precision)) == ["conv", "conv", "dense", "dense", "dense"]
+    assert kernels(g.check(x, precision=precision)) == ["conv", *["dense"] * 4]
 
 
 @pytest.mark.parametrize("pool_first", [False, True])
@@ -96,7 +96,7 @@ def test_a_window_is_never_computed_twice(ctx):
     g = Graph()
     x = depthwise(g, g.MaxPool(g.noise(1, 6, 9, 9), kernel_shape=[2, 2]), 6)
     worker = g.check(pointwise(g, x, 6, 4), pointwise(g, x, 6, 5), g.Conv(x, g.weights(4, 6, 3, 3)))
-    assert kernels(worker) == ["window", "window", "conv", "conv", "conv"]
+    assert kernels(worker) == ["window", "window", "dense", "dense", "conv"]
 
 
 @pytest.mark.parametrize("precision", BOUNDS)

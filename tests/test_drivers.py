@@ -89,10 +89,11 @@ def validate(tmp_path):
         for name, source in files.items():
             assert source.startswith("#version 430\n")
             assert set(re.findall(r"#extension (\w+)", source)) <= {HALF_EXTENSION}  # so none knows of subgroups
-            (tmp_path / name).write_text(source, "utf-8")
+            # The extension has its functions from GLSL 4.00 on, but glslang knows them only from 4.50.
+            (tmp_path / name).write_text(source.replace("430", "450", HALF_EXTENSION in source), "utf-8")
         result = subprocess.run(["glslangValidator", "-i", *files], cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, re.findall(r"(?m)^(?:ERROR|WARNING).*", result.stdout)
-        needs = list(map(needs_of, result.stdout.split("Shader version: 430")[1:]))
+        needs = list(map(needs_of, result.stdout.split("Shader version: ")[1:]))
         assert len(needs) == len(files)
         most = {limit: max(one[limit] for one in needs) for limit in GUARANTEED}
         assert all(most[limit] <= GUARANTEED[limit] for limit in GUARANTEED), most
@@ -135,7 +136,7 @@ def other_kernels(g):
     x, whole = blank(g, 40, 3000), blank(g, 9, 70, dtype=np.int32)
     image, regions = blank(g, 1, 9, 8, 8), blank(g, 30, 4)
     return [
-        *(g.MatMul(blank(g, rows, 37), g.normal(37, columns)) for rows, columns in [(9, 9), (2100, 256), (1300, 1540)]),
+        *(g.MatMul(blank(g, rows, 37), blank(g, 37, columns)) for rows, columns in [(9, 9), (2100, 256), (1300, 1540)]),
         g.MatMul(whole, g.Transpose(whole)),
         *(getattr(g, f"Reduce{kind}")(one, [1]) for kind in ("Sum", "Prod", "Max", "Min") for one in (x, whole)),
         g.LayerNormalization(blank(g, 2, 100_000), g.normal(100_000)),
@@ -167,9 +168,10 @@ def test_every_template_is_standard_and_within_the_limits(validate, target):
         sources += shaders(g := Graph(), build(g), TARGETS[target])
     most = validate(sources)
     assert most["invocations"] == 1024 and most["shared bytes"] > 30_000 and most["samplers"] > 12
+    unused = {"copy", "draw", *["winograd"] * (target == "fp16 arithmetic")}
     for path in (ROOT / "glsl").glob("*.comp"):
         opening = path.read_text("utf-8").splitlines()[0]
-        assert path.stem in ("copy", "draw") or any(opening in source for source in sources), path.name
+        assert path.stem in unused or any(opening in source for source in sources), path.name
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
@@ -178,8 +180,7 @@ def test_random_graphs_and_the_fullest_blockings_are_too(validate, monkeypatch, 
     draw, sources = random.Random(seed), []
 
     def shared_bytes(layer, method):
-        products = layer.products(method.parts, method.planar)
-        return method.blocking.shared_bytes(products, method.blocking.trade_rows(products))
+        return method.blocking.shared_bytes(layer.products(method.parts, method.planar))
 
     def choose(problem, _):
         blockings = draw.choices(list(problem.candidates()), k=20)

@@ -212,7 +212,8 @@ def test_a_dense_layer_reshaped_to_an_image_and_back(ctx):
 
 
 @pytest.mark.parametrize(("rows", "columns", "tiling"), [(9, 9, (8, 1)), (2100, 256, (16, 1)), (1300, 1540, (16, 2))])
-def test_each_tiling_of_a_matrix_product_agrees_with_the_plain_sum(ctx, rows, columns, tiling):
+def test_each_tiling_of_a_matrix_product_agrees_with_the_plain_sum(ctx, monkeypatch, rows, columns, tiling):
+    monkeypatch.setattr("texelnet.compiler.chains._MOST_PRODUCTS", 0)
     g = Graph()
     x, weights = g.noise(rows, 37), g.normal(37, columns)
     tiled, plain = g.MatMul(x, weights), g.MatMul(g.Slice(x, [0], [1]), g.input(weights))

@@ -9,7 +9,7 @@ import pytest
 import texelnet as tn
 from support import CARD, Graph, assert_agrees, never_waiting, oracle, plan_of, texture, tiny_style
 from texelnet.gl.replay import Replay
-from texelnet.kernels.sizes import divisor, hoist
+from texelnet.kernels.sizes import hoist, own_divisor
 from texelnet.pacing import Pacer, Piece
 
 TINY = 1e-6  # a budget that splits every layer
@@ -226,9 +226,11 @@ def test_a_preparation_raises_the_models_error_and_may_be_dropped(style):
     assert worker.run(image)
 
 
-@pytest.mark.parametrize("number", [8, 9, 17, 49, 1080, 1920, 65535, 2**20 + 1, 2**31 - 1])
+@pytest.mark.parametrize("number", [1, 2, 3, 8, 9, 17, 49, 1080, 65535, 2**20 + 1, 2**31 - 1])
 def test_reciprocals_are_exact(number):
-    _, [_, same, multiplier, shift] = hoist(divisor(number))
+    _, [_, same, multiplier, shift] = hoist(own_divisor(number))
     multiples = np.linspace(0, (2**31 - 1) // number, 999).astype(np.uint64) * number
     dividends = np.concatenate([multiples, multiples[1:][multiples[1:] > 0] - 1, np.uint64([2**31 - 1])])
-    np.testing.assert_array_equal(dividends * np.uint64(multiplier % 2**32) >> np.uint64(32 + shift), dividends // same)
+    np.testing.assert_array_equal(
+        2 * dividends * np.uint64(multiplier % 2**32) >> np.uint64(32 + shift), dividends // same
+    )

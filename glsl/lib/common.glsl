@@ -13,17 +13,19 @@ int remainder(int a, int b) { return int(uint(a) % uint(b)); }
 // A divisor among the sizes comes with its reciprocal, as a multiplier and a shift.
 int quotient(int a, ivec3 b) {
     uint high, low;
-    umulExtended(uint(a), uint(b.y), high, low);
+    umulExtended(uint(a) << 1, uint(b.y), high, low);
     return int(high >> b.z);
 }
 int remainder(int a, ivec3 b) { return a - quotient(a, b) * b.x; }
 
 // Take the fastest-changing digit off a mixed-radix number.
-int take_digit(inout int number, int radix) {
+% for kind in "int", "ivec3"
+int take_digit(inout int number, {{kind}} radix) {
     int digit = remainder(number, radix);
     number = quotient(number, radix);
     return digit;
 }
+% endfor
 
 // Wait for the work group, and see what it wrote to shared memory.
 #define SYNCHRONIZE() memoryBarrierShared(); barrier()

@@ -37,10 +37,14 @@ class Layer:
         return self.x.size // self.x.shape[self.axis]
 
     @property
+    def is_small(self) -> bool:
+        """Whether the dense kernel is the better one for it even alone."""
+        return self.matrix.shape[0] <= LONGEST_DENSE_ROW and self.rows * self.matrix.size <= _MOST_PRODUCTS
+
+    @property
     def is_light(self) -> bool:
         inputs, outputs = self.matrix.shape
-        narrow = inputs <= _NARROW[0] and outputs <= _NARROW[1]
-        return inputs <= LONGEST_DENSE_ROW and (narrow or self.rows * self.matrix.size <= _MOST_PRODUCTS)
+        return self.is_small or (inputs <= _NARROW[0] and outputs <= _NARROW[1])
 
 
 @dataclass(eq=False)
@@ -78,7 +82,9 @@ def link(steps: Sequence[Step], outputs: Collection[Value]) -> list[Step | Chain
             elif (window := _window_of(before, x)) and readers[x] == 1 and len(before.reads | step.reads) < SAMPLERS:
                 linked[step] = chain = Chain([layer], before.reads | (step.reads - {x}), window)
                 del linked[before]
-        if isinstance(step.operation, MatrixProduct) and step.operation.is_thin and step in linked:
+        if step in linked and (
+            layer.is_small or (isinstance(step.operation, MatrixProduct) and step.operation.is_thin)
+        ):
             linked[step] = chain
         if layer.is_light:
             ends[step] = chain

@@ -112,5 +112,7 @@ def _is_wide_integer(value: Value) -> bool:
 def fits_half(constant: Constant) -> bool:
     if constant.dtype.kind != "f":
         return False
+    if max(constant.distinct.max(initial=0), -constant.distinct.min(initial=0)) <= _HALF_MAX:  # with no copy
+        return True
     magnitudes = np.abs(constant.distinct)
     return not np.any((magnitudes > _HALF_MAX) & np.isfinite(magnitudes))

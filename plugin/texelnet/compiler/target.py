@@ -11,6 +11,7 @@ GROUPS_PER_AXIS = 65_535
 BUFFER_BYTES = 1 << 24
 
 PROCESSORS = 132  # of a large GPU; a smaller one loses little by being given more groups
+PROCESSOR_SHARED_BYTES = 48 * 1024  # all that NVIDIA's OpenGL gives the groups on one processor, whatever it has
 
 Tuned = frozenset[tuple[str, str]]
 """Problems, and the configuration that was measured to be the fastest for each, as text."""

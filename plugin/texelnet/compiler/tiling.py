@@ -134,6 +134,8 @@ class Tiling:
     def pack(self, array: Array, dtype: DType) -> Array:
         """The texture's rows of RGBA texels. Unused lanes are zero."""
         batches, _, height, width = self.extent
+        if self.shape == (4 * math.prod(self.size),):  # as packed weights are, which are too large to copy again
+            return np.ascontiguousarray(array, dtype).reshape(*self.size[::-1], 4)
         texels = np.zeros((math.prod(self.size), 4), dtype)
         tiles = texels[: self.texels].reshape(*self.extent, 4)
         planes = np.moveaxis(np.atleast_1d(array), self.axis, 0).reshape(self.channels, batches, height, width)

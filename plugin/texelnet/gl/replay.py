@@ -32,7 +32,8 @@ _BETWEEN = moderngl.TEXTURE_FETCH_BARRIER_BIT | moderngl.SHADER_IMAGE_ACCESS_BAR
 AFTER_WRITING = _BETWEEN | moderngl.TEXTURE_UPDATE_BARRIER_BIT | moderngl.FRAMEBUFFER_BARRIER_BIT
 # In floating-point operations. Drivers hold commands back, so an early flush sets the GPU to work. The most
 # between later ones takes a small integrated GPU a fraction of a second.
-_FIRST_WORK, _MOST_WORK, _WORK_OF_A_BYTE = 10**9, 6 * 10**10, 8
+_FIRST_WORK, _MOST_WORK = 10**9, 6 * 10**10
+_WORK_OF_A_BYTE, _WORK_OF_A_DISPATCH = 8, _FIRST_WORK // 4
 
 
 class _Command(NamedTuple):
@@ -177,7 +178,7 @@ class Replay:
                 queue.sizes[command.program] = numbers
                 script.append((gl.Uniform1iv, command.program.location(b"sizes"), len(dispatch.sizes), numbers))
             script.append((gl.DispatchCompute, end - first, 1, 1))
-            queue.work_until_flush -= int(work * (end - first))
+            queue.work_until_flush -= max(int(work * (end - first)), _WORK_OF_A_DISPATCH)
             if queue.work_until_flush <= 0:
                 script.append((gl.Flush,))
                 queue.work_until_flush = _MOST_WORK

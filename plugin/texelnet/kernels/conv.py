@@ -24,7 +24,8 @@ def problem_of(convolution: Convolution, moments: bool, progress: Progress) -> P
     groups, inputs, narrow = convolution.groups, weights.shape[2], progress.narrows(weights)
     # A picture's brightness dwarfs its detail. Summed in 16 bits, the detail is noise for a norm to amplify.
     half = narrow and progress.target.half_extension is not None and inputs > 4 and x not in progress.precise
-    transformable = x.dtype.kind == "f" and _suits_winograd(weights, vertical, horizontal, narrow)
+    # Winograd's kernel is for 32 bits. In 16, NVIDIA's compiler makes it now a little faster, now half as fast.
+    transformable = x.dtype.kind == "f" and not half and _suits_winograd(weights, vertical, horizontal)
     sizes = batch * groups, inputs, channels // groups, height, width
     return Problem(*sizes, vertical, horizontal, half, moments, transformable, progress.target.software)
 
@@ -40,10 +41,7 @@ def lower(step: Step, problem: Problem, blocking: Blocking, progress: Progress) 
     transform: Defines = {}
     if blocking.winograd:
         assert isinstance(weights, Constant)
-        scale = winograd.HALF_POINT_SCALE if problem.half else 1.0
-        weights = Constant(winograd.along_rows(weights.array, scale))
-        stretch = max(blocking.stage, 4 // blocking.stage * blocking.stage) if problem.half else problem.input_slices
-        transform = {"TRADE_ROWS": blocking.trade_rows(problem), "STRETCH": stretch, "POINT_SCALE": str(scale)}
+        weights, transform = Constant(winograd.along_rows(weights.array)), {"TRADE_ROWS": blocking.trade_rows(problem)}
     packed = _pack(cast(weights, np.float16) if narrow else weights, groups, problem, blocking)
     each = blocking.slice_weights(problem)
     block, slice_, number = parameters(
@@ -134,14 +132,12 @@ def define_stores(shader: Shader, step: Step, convolution: Convolution, tiles_y:
     }
 
 
-def _suits_winograd(weights: Value, vertical: Window, horizontal: Window, narrow: bool) -> bool:
+def _suits_winograd(weights: Value, vertical: Window, horizontal: Window) -> bool:
     """With few channels, the transforms would cost more than they save."""
     _, outputs, inputs, _, _ = weights.shape
     if horizontal != Window(3) or vertical.phases > 1 or min(inputs, 2 * outputs) < 16:
         return False
-    if not isinstance(weights, Constant):
-        return False
-    return bool(np.abs(weights.distinct).max() < (winograd.LARGEST_HALF_WEIGHT if narrow else np.inf))
+    return isinstance(weights, Constant) and bool(np.isfinite(weights.distinct).all())
 
 
 def _pack(weights: Value, groups: int, problem: Problem, blocking: Blocking) -> Value:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.convolution import Window
-from ..compiler.target import PROCESSORS, SHARED_BYTES
+from ..compiler.target import PROCESSOR_SHARED_BYTES, PROCESSORS, SHARED_BYTES
 from ..compiler.tiling import Array, ceil_div
 from .winograd import POINTS
 
@@ -77,26 +77,33 @@ class Problem:
 
         weights = across * self.vertical.taps * self.lanes * blocking.slices
         products = weights * (blocking.rows * min(self.outputs, 4) + 1.25)
-        arithmetic = (products + 2.75 * across * column) * (0.4 if self.half else 1)
+        differences = 8 * self.taps * blocking.rows * (self.phases > 1)
+        arithmetic = products + differences + 2.75 * across * column
         staging = 21 * carried_inputs + 8.5 * carried_weights + 20
+        if self.half:  # each stage ends by widening its sums
+            arithmetic, staging = 0.6 * arithmetic, staging + 8 * blocking.rows * blocking.slices
         statistics = 31 * np.log2(blocking.width * blocking.threads_y) * self.moments
         if blocking.winograd:
             staging = 25 * texels * blocking.stage / blocking.threads + 8.5 * carried_weights + 40
             statistics = statistics + 30 * blocking.rows  # for trading sums
-        thread = self.input_slices * arithmetic + stages * staging + blocking.slices * (15 * blocking.rows + statistics)
+        # Phases in different groups write every other texel, which a cache takes badly.
+        storing = blocking.rows * (15 + 100 * (blocking.threads_z < self.phases))
+        thread = self.input_slices * arithmetic + stages * staging + blocking.slices * (storing + statistics)
         # Large groups and blocks leave room for fewer groups at once, to hide each other's waits.
         crowding = 0.07 * (blocking.threads > 128) + 0.07 * (blocking.rows * blocking.slices > 12)
-        thread *= 1 + crowding + 0.01 * np.maximum(carried_inputs + carried_weights - 6, 0)
+        narrowness = 0.02 * (blocking.width < 16) * (self.taps > 1)  # short rows use shared memory less well
+        thread *= 1 + crowding + narrowness + 0.01 * np.maximum(carried_inputs + carried_weights - 6, 0)
 
         groups = self.images * tiles_y * tiles_x * blocks
         if self.software:  # only the total counts, and Winograd's many barriers are dear
             return groups * blocking.threads * thread * (3 if blocking.winograd else 1)
-        throughput = ceil_div(groups, PROCESSORS) * blocking.threads * thread
+        each = ceil_div(groups, PROCESSORS)
+        throughput, latency = each * blocking.threads * thread, 200 * (thread + 190 * stages)
         if blocking.winograd:  # its stages are short, so it spends more of its time waiting for them
             waiting = 1.15 + 0.55 * self.moments + 0.5 / blocking.threads_z + 0.15 * (blocking.threads > 192)
-            thread *= waiting
-            throughput *= waiting + 0.15 * (blocking.stage != (2 if self.half else 1))
-        latency = 200 * (thread + 190 * stages)
+            latency += 200 * thread * (waiting - 1)
+            throughput *= waiting + 0.15 * (blocking.stage > 1)
+            latency *= np.minimum(ceil_div(each, PROCESSOR_SHARED_BYTES // blocking.shared_bytes(self)), 2)
         merging = 240 * tiles_y * tiles_x * self.phases * self.moments  # in the dispatch that follows
         return np.hypot(throughput, latency) + merging
 

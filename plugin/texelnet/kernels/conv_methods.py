@@ -13,9 +13,8 @@ from ..compiler.tiling import ceil_div
 from .conv_blocking import Blocking, Problem
 from .winograd import POINTS
 
-# In the units of `Problem.cost`, of which 150,000 are a microsecond: 5 µs for a dispatch, and 1.2 TB/s.
-_DISPATCH, _BYTE = 750_000, 0.125
-_HALF_UNIT = 1.6  # its costs in 16 bits rank blockings, but understate whole networks' times by this much
+# In the units of `Problem.cost`, of which 150,000 are a microsecond: 5 µs for a dispatch, and 1.7 TB/s.
+_DISPATCH, _BYTE = 750_000, 0.09
 _SMALLEST_PART = 4  # input slices
 _MOST_SPLIT_TEXELS = 1 << 16  # with more outputs than this, the GPU is busy without a split
 _NARROWEST_PLANAR = 48  # channels; with fewer, the points take longer to move than the plain products take
@@ -65,7 +64,7 @@ class Layer:
 
     def cost(self, method: Method) -> float:
         whole, products = self.problem, self.products(method.parts, method.planar)
-        time = products.cost(method.blocking) * (_HALF_UNIT if products.half else 1)
+        time = products.cost(method.blocking)
         if products is whole:
             return time
         if (method.parts, method.planar) not in self._ways():

@@ -15,7 +15,7 @@ from .choice import blocking_for
 from .dense_blocking import DenseProblem, chunks_of
 from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters
-from .sizes import own
+from .sizes import own, own_divisor
 
 
 def lower(chain: Chain, progress: Progress) -> list[Dispatch]:
@@ -33,30 +33,31 @@ def lower(chain: Chain, progress: Progress) -> list[Dispatch]:
         narrow = progress.narrows(layer.matrix) and not layer.step.operation.precise
         matrix = cast(layer.matrix, np.float16) if narrow else layer.matrix
         matrix = pad(matrix, [(0, 4 * cut.slices - inputs), (0, 4 * cut.outputs - outputs)])
-        channel, slice_ = parameters(channel=4 * cut.slices, slice=cut.outputs)
-        position = (channel * cut.outputs + slice_) * 4 + lane_of(4)
-        signature = f"vec4 load_weight{number}(int channel, int slice)"
-        shader.load(signature, reshape(matrix, [matrix.size]), (position,), lane_of(4))
+        [texel], signature = parameters(texel=matrix.size // 4), f"vec4 load_weight{number}(int texel)"
+        shader.load(signature, reshape(matrix, [matrix.size]), (texel * 4 + lane_of(4),), lane_of(4))
         place, lane, valid = _place(result, layer)
         following = layers[number + 1].x if layer is not layers[-1] else result
         signature = f"vec4 store{number}(int row, int slice, vec4 sum)"
         shader.store(signature, {result: "sum"}, layer.step.stores, layer.axis, place, lane, following, valid)
 
     before = f"window {describe(window.source.shape[window.rank :])}, " if window else ""
-    kept, summed = blocking.shared(cuts)
+    spelled = [
+        {key: own(size) for key, size in cut._asdict().items()} | {"columns": own_divisor(cut.columns)} for cut in cuts
+    ]
     dispatch = shader.finish(
         "dense.comp",
         f"dense {before}{', '.join(map(str, widths[:-1]))} to {describe(layers[-1].step.shape)}",
         ceil_div(first.rows, blocking.tile) * chunks_of(cuts),
         2 * first.rows * sum(layer.matrix.size for layer in layers) + (2 * window.source.size if window else 0),
-        {"layers": cuts},
+        {"layers": spelled},
         THREADS=blocking.threads,
-        TILE=blocking.tile,
+        TILE_BITS=own(blocking.tile.bit_length() - 1),
         HEIGHT=blocking.height,
-        CHUNKS=chunks_of(cuts),
+        CHUNKS=own_divisor(chunks_of(cuts)),
+        SHARE=own(cuts[-1].columns * cuts[-1].turns),
         ROWS=own(first.rows),
-        KEPT=kept,
-        SUMMED=summed,
+        FIRST_SUM=own(blocking.shared(cuts)[0]),
+        POOL=blocking.pool(cuts),
     )
     dispatch.problem = problem
     return [dispatch]

@@ -8,13 +8,15 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..compiler.target import PROCESSORS, SHARED_BYTES
+from ..compiler.target import PROCESSOR_SHARED_BYTES, PROCESSORS, SHARED_BYTES
 from ..compiler.tiling import ceil_div
 from ..turns import breathe
 
 _MOST_PARTS = 32  # one thread adds them up
 _MOST_ITERATIONS = 1 << 14  # in a thread, well within Mesa's cap
 _FETCH_WAIT, _WEIGHT_WAIT, _TEXELS_A_CYCLE = 400, 100, 2.5  # cycles, and texels that reach a processor from the cache
+# Threads and height are in a program's text. Others than these must save so many cycles to be worth compiling.
+_USUAL, _RARITY = (256, 2), 2000
 
 
 class Cut(NamedTuple):
@@ -50,6 +52,14 @@ class Blocking:
         """Texels for the rows, and for their sums."""
         kept = max(cut.start + cut.slices * self.tile for cut in cuts)
         return kept, max(cut.parts * self.tile * (cut.columns | 1) for cut in cuts)
+
+    def at_once(self, cuts: list[Cut]) -> int:
+        """Groups on one processor."""
+        return min(1024 // self.threads, PROCESSOR_SHARED_BYTES // (16 * sum(self.shared(cuts))))
+
+    def pool(self, cuts: list[Cut]) -> int:
+        """Texels of shared memory: the most with which as many groups run at once, so that chains share programs."""
+        return min(PROCESSOR_SHARED_BYTES // self.at_once(cuts), SHARED_BYTES) // 16
 
 
 def chunks_of(cuts: list[Cut]) -> int:
@@ -95,10 +105,10 @@ class DenseProblem:
         groups = ceil_div(self.rows, tile) * chunks_of(cuts)
         if self.software:
             return groups * threads * instructions
-        each = ceil_div(groups, PROCESSORS)
-        at_once = min(1024 // threads, 3 * SHARED_BYTES // (16 * sum(blocking.shared(cuts))))
+        each, at_once = ceil_div(groups, PROCESSORS), blocking.at_once(cuts)
         throughput = each * max(threads * instructions / 128, texels / _TEXELS_A_CYCLE)
-        return math.hypot(throughput, ceil_div(each, at_once) * (2 * instructions + waits))
+        rarity = _RARITY * ((threads, blocking.height) != _USUAL)
+        return math.hypot(throughput, ceil_div(each, at_once) * (2 * instructions + waits)) + rarity
 
     def family(self, blocking: Blocking) -> tuple[Hashable, ...]:
         return blocking.threads, blocking.tile, blocking.share

@@ -173,9 +173,10 @@ class Emitter:
         total, taps = f"v{next(self._numbers)}", []
         self.line(f"vec4 {total} = {source.literal(neutral(fold.function, fold.dtype))};")
         with ExitStack() as loops:
-            for size in fold.source.shape[fold.rank :]:
-                tap = f"k{next(self._numbers)}"
-                loops.enter_context(self._block(f"for (int {tap} = 0; {tap} < {size}; {tap}++)"))
+            for axis, size in enumerate(fold.source.shape[fold.rank :], fold.rank):
+                # Drivers unroll a loop whose end they know. One row's fetches then overlap; more only compile slowly.
+                tap, end = f"k{next(self._numbers)}", sizes.own(size) if axis < fold.source.rank - 1 else size
+                loops.enter_context(self._block(f"for (int {tap} = 0; {tap} < {end}; {tap}++)"))
                 taps.append(variable(tap, size))
             sample = self.value(fold.source, (*coordinates, *taps))
             self.line(f"{total} = {FUNCTIONS[fold.function].glsl.format(total, sample)};")

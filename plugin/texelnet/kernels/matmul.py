@@ -15,7 +15,8 @@ from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters
 from .sizes import own
 
-# Threads across and down, each one's rows and slices, and the depth of a stage. Larger tiles come first.
+# Threads across and down, each one's rows and slices, and a stage's depth, which is at most the threads down.
+# Larger tiles come first.
 _TILINGS = [(16, 8, 8, 2, 4), (16, 8, 4, 1, 8), (8, 8, 2, 1, 8)]
 _ENOUGH_GROUPS = 250
 

@@ -21,7 +21,7 @@ from .sizes import own
 
 _ACROSS, _DOWN = 16, 2  # squares in a work group of the transforms
 _POINTS = winograd.POINTS**2
-_POINT_SCALE = winograd.HALF_POINT_SCALE**2
+_POINT_SCALE = 1 / 64  # so that no point of a 16-bit input overflows
 
 
 def lower(

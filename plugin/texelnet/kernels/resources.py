@@ -21,7 +21,9 @@ class Resources:
         self.reads: dict[Value, Storage] = {}
         self.writes: dict[Value, Storage] = {}
         self.uniforms: list[Uniform] = []
-        self.buffer = bytearray()
+        self.chunks: list[memoryview] = []
+        """Of the buffer of constants."""
+        self._nbytes = 0
         self._offsets: dict[tuple[Constant, int], tuple[Tiling, int]] = {}
 
     def storage(self, value: Value) -> Storage | None:
@@ -51,14 +53,15 @@ class Resources:
             lane = lane_type(array.dtype) if array.dtype.kind == "f" else np.dtype(np.uint32)
             nbytes = tiling.texels * 4 * lane.itemsize
             # A quarter of the buffer stays free for small constants, for which no sampler is reserved.
-            if array.size > SMALL_CONSTANT and len(self.buffer) + nbytes > BUFFER_BYTES * 3 // 4:
+            if array.size > SMALL_CONSTANT and self._nbytes + nbytes > BUFFER_BYTES * 3 // 4:
                 return Storage(Tiling(array.shape, axis, self.target.max_texture_size), lane_type(array.dtype))
-            self._offsets[constant, axis] = tiling, len(self.buffer) // (4 * lane.itemsize)
-            self.buffer += tiling.pack(array, lane).tobytes() + bytes(-nbytes % 16)
+            self._offsets[constant, axis] = tiling, self._nbytes // (4 * lane.itemsize)
+            self.chunks += [tiling.pack(array, lane).data, memoryview(bytes(-nbytes % 16))]
+            self._nbytes += nbytes + -nbytes % 16
         return self._offsets[constant, axis]
 
     def declarations(self) -> list[str]:
-        lines = [source.render("lib/constants.glsl")] if self.buffer else []
+        lines = [source.render("lib/constants.glsl")] if self.chunks else []
         for unit, storage in enumerate(self.reads.values()):
             lines.append(f"layout(binding = {unit}) uniform {source.prefix(storage.lane)}sampler2D source{unit};")
         for unit, storage in enumerate(self.writes.values()):

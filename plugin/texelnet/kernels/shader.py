@@ -142,9 +142,8 @@ class Shader:
         text = "\n".join([*opening, f"#define SIZES {len(numbers)}", text])
         bound = self.resources
         self.progress.storages.update(bound.writes)
-        return Dispatch(
-            name, text, groups, numbers, bytes(bound.buffer), bound.reads, bound.writes, bound.uniforms, flops
-        )
+        constants = b"".join(bound.chunks)
+        return Dispatch(name, text, groups, numbers, constants, bound.reads, bound.writes, bound.uniforms, flops)
 
     def _define(self, signature: str, body: Emitter) -> None:
         self.functions.append("\n".join(["", signature + " {", *body.lines, "}"]))

@@ -9,7 +9,7 @@ import re
 
 _SMALLEST = 8  # below this, a number is more likely part of a kernel's structure, and worth folding
 _MOST = 96  # which fits the uniforms that OpenGL guarantees, even at a vec4 each
-_MARK = re.compile(r"@(size|divisor|own)\((\d+)\)")
+_MARK = re.compile(r"@(size|divisor|own|own_divisor)\((\d+)\)")
 
 
 def size(number: int) -> str:
@@ -25,6 +25,10 @@ def own(number: int) -> str:
     return f"@own({number})"
 
 
+def own_divisor(number: int) -> str:
+    return f"@own_divisor({number})"
+
+
 def hoist(text: str) -> tuple[str, list[int]]:
     """The text without marks, and the array. Its first place is for the number of the first work group."""
     sizes = [0]
@@ -33,13 +37,15 @@ def hoist(text: str) -> tuple[str, list[int]]:
     def replace(mark: re.Match[str]) -> str:
         kind, number = mark[1], int(mark[2])
         # Equal numbers share a place only within a function: further apart, they are more likely equal by chance.
-        key = mark.start() if kind == "own" else (mark[0], text.rfind("\n}", 0, mark.start()))
-        if key not in spelled and len(sizes) < _MOST:
-            numbers = _with_reciprocal(number) if kind == "divisor" else [number]
-            places = ", ".join(f"sizes[{place}]" for place in range(len(sizes), len(sizes) + len(numbers)))
-            spelled[key] = f"ivec3({places})" if kind == "divisor" else places
-            sizes.extend(numbers)
-        return spelled.get(key, mark[2])
+        key = mark.start() if "own" in kind else (mark[0], text.rfind("\n}", 0, mark.start()))
+        if key not in spelled:
+            numbers = _with_reciprocal(number) if "divisor" in kind else [number]
+            parts = list(map(str, numbers))
+            if len(sizes) < _MOST:
+                parts = [f"sizes[{len(sizes) + place}]" for place in range(len(numbers))]
+                sizes.extend(numbers)
+            spelled[key] = f"ivec3({', '.join(parts)})" if "divisor" in kind else parts[0]
+        return spelled[key]
 
     return _MARK.sub(replace, text), sizes
 
@@ -47,4 +53,4 @@ def hoist(text: str) -> tuple[str, list[int]]:
 def _with_reciprocal(number: int) -> list[int]:
     """Exact for dividends below 2³¹. The multiplier has its top bit set, and so is negative as an int."""
     bits = (number - 1).bit_length()
-    return [number, -(-(1 << 31 + bits) // number) - 2**32, bits - 1]
+    return [number, -(-(1 << 31 + bits) // number) - 2**32, bits]

@@ -8,16 +8,14 @@ from ..compiler.tiling import Array
 from ..limits import claim_bytes
 
 POINTS = 6
-HALF_POINT_SCALE = 1 / 8  # so that no point of a 16-bit input overflows
 # The powers of each point, times what the other two transforms leave out.
 _TO_POINTS = np.array([[30, 0, 0], [10, 10, 10], [10, -10, 10], [-32, -16, -8], [-1, 2, -4], [0, 0, 30]]) / 120
-LARGEST_HALF_WEIGHT = 60_000 * HALF_POINT_SCALE / np.abs(_TO_POINTS).sum(1).max()
 
 
-def along_rows(weights: Array, point_scale: float) -> Array:
+def along_rows(weights: Array) -> Array:
     """The last axis, of three taps, as six points."""
     claim_bytes(4 * weights.size * POINTS // 3)
-    return np.matmul(weights, _TO_POINTS.T / point_scale, dtype=np.float32)
+    return np.matmul(weights, _TO_POINTS.T, dtype=np.float32)
 
 
 def along_both(weights: Array, outputs: int, inputs: int, point_scale: float) -> Array:
