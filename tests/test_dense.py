@@ -10,6 +10,7 @@ import texelnet as tn
 from support import BOUNDS, Graph, assert_agrees, kernels, oracle, plan_of
 from test_random_graphs import poisoned_run
 from texelnet.compiler import chains, reduction
+from texelnet.gl.context import attach
 from texelnet.kernels import choice
 
 
@@ -116,6 +117,22 @@ def test_thin_products_at_the_limits(ctx, rows, inputs, outputs):
     g = Graph()
     worker = g.check(perceptron(g, g.noise(rows, inputs), inputs, outputs))
     assert ("dense" in kernels(worker)) == (inputs <= 4096)
+
+
+def test_the_blocking_with_the_most_turns_is_within_mesas_cap_on_loops(ctx, monkeypatch):
+    def most_turns(problem, _):
+        return max(problem.candidates(), key=lambda one: (one.cuts(problem)[0].turns * one.height, one.tile))
+
+    monkeypatch.setattr(choice, "choose", most_turns)
+    g = Graph()
+    assert kernels(g.check(perceptron(g, g.noise(40, 3), 3, 260_000))) == ["dense"]
+
+
+def test_small_layers_of_any_width_share_a_program(ctx, monkeypatch):
+    monkeypatch.setattr(attach(), "is_software", False)
+    g = Graph()
+    ends = [pointwise(g, g.noise(1, width, side, side), width, 48) for width, side in [(32, 26), (64, 13), (96, 9)]]
+    assert len({dispatch.source for dispatch in plan_of(g.check(*ends)).dispatches}) == 1
 
 
 def test_heavy_layers_keep_the_tiled_kernel(ctx):

@@ -103,6 +103,7 @@ class Problem:
             waiting = 1.15 + 0.55 * self.moments + 0.5 / blocking.threads_z + 0.15 * (blocking.threads > 192)
             latency += 200 * thread * (waiting - 1)
             throughput *= waiting + 0.15 * (blocking.stage > 1)
+            # Its stages are large too, so that few groups fit at once.
             latency *= np.minimum(ceil_div(each, PROCESSOR_SHARED_BYTES // blocking.shared_bytes(self)), 2)
         merging = 240 * tiles_y * tiles_x * self.phases * self.moments  # in the dispatch that follows
         return np.hypot(throughput, latency) + merging

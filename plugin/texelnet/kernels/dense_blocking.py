@@ -29,6 +29,11 @@ class Cut(NamedTuple):
     parts: int
     start: int
 
+    @property
+    def steps(self) -> int:
+        """Input slices that one thread sums in a turn."""
+        return ceil_div(self.slices, self.parts)
+
 
 @dataclass(frozen=True)
 class Blocking:
@@ -86,7 +91,7 @@ class DenseProblem:
             heights = {min(tile, 2), min(tile, 4), min(tile, 8)} if tile < 2 * self.rows else ()
             for height, share in itertools.product(sorted(heights), sorted(shares)):
                 cuts = (blocking := Blocking(threads, tile, height, share)).cuts(self)
-                iterations = sum(cut.turns * ceil_div(cut.slices, cut.parts) for cut in cuts)
+                iterations = sum(cut.turns * (cut.steps + height * (2 + cut.parts)) for cut in cuts)
                 if 16 * sum(blocking.shared(cuts)) <= SHARED_BYTES and iterations <= _MOST_ITERATIONS:
                     yield blocking
 
@@ -98,7 +103,7 @@ class DenseProblem:
         instructions, waits = loads * (30 + 25 * self.taps), loads * _FETCH_WAIT * side
         texels = self.slices[0] * side * (tile + 2 * side)  # a narrow tile reads much that it shares with the next
         for cut in cuts:
-            steps, stores = ceil_div(cut.slices, cut.parts), ceil_div(tile * cut.columns, threads)
+            steps, stores = cut.steps, ceil_div(tile * cut.columns, threads)
             instructions += cut.turns * (steps * (18 * blocking.height + 28) + stores * (60 + 6 * cut.parts) + 40)
             waits += cut.turns * (steps * _WEIGHT_WAIT + stores * _FETCH_WAIT)
             texels += (4 * cut.slices + tile + 4) * cut.turns * cut.columns
