@@ -41,5 +41,6 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     onnx.save(tiny_style()[1], tmp_path / "style.onnx")
     script = "import sys, texelnet.cli as cli; print(cli.__file__); sys.exit(cli.main())"
     arguments = ["run", "style.onnx", ROOT / "assets" / "chelsea.png", "-o", "out.png"]
-    result = python("-c", script, *arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    path = os.pathsep.join([str(tmp_path / "site"), os.environ.get("PYTHONPATH", "")])
+    result = python("-c", script, *arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
     assert result.stdout.startswith(str(tmp_path)) and (tmp_path / "out.png").is_file(), result.stderr
