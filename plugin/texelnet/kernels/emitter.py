@@ -116,10 +116,12 @@ class Emitter:
         tiling, offset = place
         x, y, lane = tiling.locate(coordinates)
         # Unlike a texture, a buffer may not be read out of bounds even if the value goes unused.
-        position = clamp(y * tiling.size[0] + x, tiling.size[0] * tiling.size[1]) + offset
+        position = clamp(y * tiling.size[0] + x, tiling.size[0] * tiling.size[1])
+        # NVIDIA's 580 driver can crash on a shader that reads several constants at addresses that it knows.
+        start = self.name("int", sizes.own(offset))
         half = array.dtype == np.float16
         reader = "constant_half" if half else f"constant_{source.vector(array.dtype)}"
-        return self._fetch(array.dtype, lambda texel: f"{reader}({self.index(texel)})", (position, lane))
+        return self._fetch(array.dtype, lambda texel: f"{reader}({start} + {self.index(texel)})", (position, lane))
 
     def _texture(self, value: Value, storage: Storage, coordinates: Coordinates) -> str:
         sampler, kind = self.resources.sampler(value, storage), source.vector(value.dtype)
