@@ -135,7 +135,7 @@ def _sweep(layer: Layer, precision: str, best: int, others: int, turn: Any) -> l
             bindings = runner.engine.bind(feeds) | objects(loaded.replay.scratch) | objects(loaded.outputs(0))
             plans.append((loaded.replay, bindings, loaded.textures()))
         with turn:
-            warm = time.perf_counter() + 0.15  # a GPU that has idled runs at a fraction of its clock
+            warm = time.perf_counter() + 0.5  # a GPU that has idled runs at a fraction of its clock
             while time.perf_counter() < warm:
                 for replay, bindings, _ in plans:
                     replay.run(bindings)

@@ -62,25 +62,23 @@ NETWORKS = {"vit": vit, "unet": UNet, "efficientnet": torchvision.models.efficie
 def check(name, path, feeds):
     want = oracle(onnx.load(path), feeds)
     for precision, bound in BOUNDS.items():
-        if name == "detector" and precision == "fp16":
-            got, want = detections_from_our_own_head(path, feeds)
+        if name == "detector":
+            got, want = detections_from_our_own_head(path, feeds, precision)
         else:
             got = tn.Worker(tn.load(path), precision=precision).run(feeds)
         print(f"\n{name} {precision}: error {max(error(got[key], want[key]) for key in want):.1e}")
         assert_agrees(got, want, bound)
 
 
-def detections_from_our_own_head(path, feeds):
-    """Rounding swaps scores that nearly tie. So the oracle checks the head, and then selects from ours."""
-    model = onnx.shape_inference.infer_shapes(onnx.load(path))
-    head, outputs = (
-        [node for node in model.graph.node if node.op_type == "Conv"][-1].output[0],
-        list(tn.load(path).outputs),
-    )
-    got = tn.Worker(tn.load(path, outputs=[head, *outputs]), precision="fp16").run(feeds)
+def detections_from_our_own_head(path, feeds, precision):
+    """Rounding swaps scores that nearly tie. So the oracle checks the head and its scores, and selects from ours."""
+    model, outputs = onnx.shape_inference.infer_shapes(onnx.load(path)), list(tn.load(path).outputs)
+    last = {node.op_type: node.output[0] for node in model.graph.node}
+    head = [last["Conv"], last["Sigmoid"]]
+    got = tn.Worker(tn.load(path, outputs=[*head, *outputs]), precision=precision).run(feeds)
     parts = onnx.utils.Extractor(model)
-    before, after = parts.extract_model(list(feeds), [head]), parts.extract_model([head], outputs)
-    return got, oracle(before, feeds) | oracle(after, {head: got[head]})
+    before, after = parts.extract_model(list(feeds), head), parts.extract_model(head, outputs)
+    return got, oracle(before, feeds) | oracle(after, {name: got[name] for name in head})
 
 
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
