@@ -38,10 +38,10 @@ CASES = {
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("case", CASES)
-def test_attributes(ctx, monkeypatch, case, precision):
-    monkeypatch.setattr(
-        "texelnet.compiler.chains._MOST_PRODUCTS", 0
-    )  # or small 1×1 layers would go to the dense kernel
+@pytest.mark.parametrize("small_layers", ["dense", "tiled"])
+def test_attributes(ctx, monkeypatch, small_layers, case, precision):
+    if small_layers == "tiled":  # as those that become 1×1 would be at a larger size
+        monkeypatch.setattr("texelnet.compiler.chains._MOST_PRODUCTS", 0)
     (shape, filters, attributes), g = CASES[case], Graph()
     g.check(g.Conv(g.noise(*shape), g.weights(*filters), g.normal(filters[0]), **attributes), precision=precision)
 

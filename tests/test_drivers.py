@@ -38,6 +38,11 @@ GUARANTEED = {
 }
 BLOCK_BYTES, GROUPS, BUFFER_TEXELS = 1 << 24, 65_535, 65_536
 HALF_EXTENSION = "GL_AMD_gpu_shader_half_float"
+# Stand-ins for two of the extension's functions, which glslang knows only from GLSL 4.50 on.
+HALF_FUNCTIONS = """
+#define packFloat2x16(v) packHalf2x16(vec2(v))
+#define unpackFloat2x16(v) f16vec2(unpackHalf2x16(v))
+"""
 TARGETS = {
     "fp32": Target(),
     "fp16 storage": Target(half_storage=True),
@@ -89,11 +94,10 @@ def validate(tmp_path):
         for name, source in files.items():
             assert source.startswith("#version 430\n")
             assert set(re.findall(r"#extension (\w+)", source)) <= {HALF_EXTENSION}  # so none knows of subgroups
-            # The extension has its functions from GLSL 4.00 on, but glslang knows them only from 4.50.
-            (tmp_path / name).write_text(source.replace("430", "450", HALF_EXTENSION in source), "utf-8")
+            (tmp_path / name).write_text(source.replace("\n", HALF_FUNCTIONS, 1), "utf-8")
         result = subprocess.run(["glslangValidator", "-i", *files], cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, re.findall(r"(?m)^(?:ERROR|WARNING).*", result.stdout)
-        needs = list(map(needs_of, result.stdout.split("Shader version: ")[1:]))
+        needs = list(map(needs_of, result.stdout.split("Shader version: 430")[1:]))
         assert len(needs) == len(files)
         most = {limit: max(one[limit] for one in needs) for limit in GUARANTEED}
         assert all(most[limit] <= GUARANTEED[limit] for limit in GUARANTEED), most

@@ -62,12 +62,21 @@ NETWORKS = {"vit": vit, "unet": UNet, "efficientnet": torchvision.models.efficie
 def check(name, path, feeds):
     want = oracle(onnx.load(path), feeds)
     for precision, bound in BOUNDS.items():
-        if name == "detector":
+        if name == "detector" and precision == "fp16":
             got, want = detections_from_our_own_head(path, feeds, precision)
         else:
             got = tn.Worker(tn.load(path), precision=precision).run(feeds)
+        if name == "detector" and precision == "fp32":
+            assert_agrees(*detections_from_our_own_head(path, feeds, precision), bound)
+            got, want = map(from_left_to_right, (got, want))
         print(f"\n{name} {precision}: error {max(error(got[key], want[key]) for key in want):.1e}")
         assert_agrees(got, want, bound)
+
+
+def from_left_to_right(detections):
+    """An order that does not depend on which of two nearly equal scores is the higher."""
+    order = np.argsort(next(iter(detections.values()))[:, 0])
+    return {name: rows[order] for name, rows in detections.items()}
 
 
 def detections_from_our_own_head(path, feeds, precision):

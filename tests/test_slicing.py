@@ -226,7 +226,7 @@ def test_a_preparation_raises_the_models_error_and_may_be_dropped(style):
     assert worker.run(image)
 
 
-@pytest.mark.parametrize("number", [1, 2, 3, 8, 9, 17, 49, 1080, 65535, 2**20 + 1, 2**31 - 1])
+@pytest.mark.parametrize("number", [1, 2, 3, 8, 9, 17, 49, 1080, 1920, 65535, 2**20 + 1, 2**31 - 1])
 def test_reciprocals_are_exact(number):
     _, [_, same, multiplier, shift] = hoist(own_divisor(number))
     multiples = np.linspace(0, (2**31 - 1) // number, 999).astype(np.uint64) * number
