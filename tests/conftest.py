@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ from opengl import Complaints
 from texelnet.gl.context import attach
 from texelnet.gl.device import Device, Owned
 from texelnet.gl.programs import Program
+from texelnet.kernels import choice
 
 
 def pytest_addoption(parser):
@@ -60,6 +62,24 @@ def made(monkeypatch):
     note(Owned)
     note(Program)
     return objects
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Makes each convolution take any of its methods of one kind, and other kernels any. Gives the random numbers."""
+
+    def force(kind, seed=0):
+        draw = random.Random(seed)
+        if kind == "rows":  # which is only for 32-bit arithmetic
+            monkeypatch.setattr("texelnet.gl.device._HALF_EXTENSIONS", ())
+
+        def choose(layer, _):
+            return draw.choice([one for one in layer.candidates() if getattr(one, "kind", kind) == kind])
+
+        monkeypatch.setattr(choice, "choose", choose)
+        return draw
+
+    return force
 
 
 @pytest.fixture

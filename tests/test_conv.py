@@ -65,24 +65,6 @@ def test_any_blocking_gives_the_same_result(ctx, monkeypatch, seed):
     )
 
 
-@pytest.fixture
-def force(monkeypatch):
-    """Makes each convolution take any of its methods of one kind. Gives the random numbers."""
-
-    def force(kind, seed=0):
-        draw = random.Random(seed)
-        if kind == "rows":  # which is only for 32-bit arithmetic
-            monkeypatch.setattr("texelnet.gl.device._HALF_EXTENSIONS", ())
-
-        def choose(layer, _):
-            return draw.choice([one for one in layer.candidates() if one.kind == kind])
-
-        monkeypatch.setattr(choice, "choose", choose)
-        return draw
-
-    return force
-
-
 @pytest.mark.parametrize("seed", range(16))
 def test_winograd_along_rows_with_any_blocking(ctx, force, seed):
     draw = force("rows", seed)

@@ -84,14 +84,8 @@ SPREADING = {
 
 @pytest.mark.parametrize("precision", BOUNDS)
 @pytest.mark.parametrize("case", EXACT | SPREADING)
-def test_nan_and_infinity_stay_in_their_batch_item_and_run(ctx, monkeypatch, case, precision):
-    def choose(problem, _):
-        kind = case if case in ("rows", "planar", "split") else "direct"
-        return next(one for one in problem.candidates() if getattr(one, "kind", kind) == kind)
-
-    monkeypatch.setattr(choice, "choose", choose)
-    if case == "rows":  # which is only for 32-bit arithmetic
-        monkeypatch.setattr("texelnet.gl.device._HALF_EXTENSIONS", ())
+def test_nan_and_infinity_stay_in_their_batch_item_and_run(ctx, force, case, precision):
+    force(case if case in ("rows", "planar", "split") else "direct")
     g = Graph()
     model = g.model((EXACT | SPREADING)[case](g, x := g.noise(7, 18, 8, 10)))
     worker, spoiled = tn.Worker(tn.load(model), precision=precision), g.feeds[x].copy()

@@ -12,12 +12,12 @@ from typing import NamedTuple
 from PIL import Image
 
 import texelnet as tn
+from texelnet.gl.context import attach
 
 from .overlay import Area, Overlay, Size
 from .surfaces import Offscreen, Window
 from .timers import GpuTimer, SoftwareTimer, Times
 
-_SOFTWARE = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 _HEADLESS_RATE = 30  # frames in a second of the animation
 _MARGIN = 8
 _READING_PERIOD = 0.25  # seconds; lettering new times takes longer than a GPU's frame
@@ -43,7 +43,7 @@ class Stage:
         self._is_headless = isinstance(self._surface, Offscreen)
         self.is_still = self._is_headless and not options.frames
         """Whether one picture is all that is wanted."""
-        self.is_software = any(word in self.ctx.info["GL_RENDERER"].lower() for word in _SOFTWARE)
+        self.is_software = attach(self.ctx).is_software
         self.overlay = Overlay(self.ctx, self.screen)
         self.inference = (SoftwareTimer if self.is_software else GpuTimer)(self.ctx)
         self.status = self.help = ""
