@@ -1,5 +1,7 @@
 """What is fused, and that fusing is safe."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -164,3 +166,13 @@ def test_nested_reshapes_do_not_blow_up_an_address(ctx):
     for step in range(60):
         x = g.Reshape(g.Transpose(x), [[6, 35], [10, 21], [14, 15]][step % 3])
     assert max(len(dispatch.source) for dispatch in plan_of(g.check(x)).dispatches) < 30_000
+
+
+def test_a_shader_with_more_constants_than_sizes_still_hides_their_places_from_the_driver(ctx):
+    g = Graph()
+    x = g.Conv(g.noise(1, 6, 9, 11), g.weights(6, 6, 3, 3))
+    for _ in range(120):
+        x = g.Add(x, g.normal(6, 7, 9))
+    [dispatch] = plan_of(g.check(x)).dispatches
+    starts = re.findall(r"constant_vec4\((\w+) \+", dispatch.source)
+    assert len(starts) >= 120 and all(re.search(rf"int {start} = .*sizes\[", dispatch.source) for start in starts)

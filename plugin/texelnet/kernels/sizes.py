@@ -9,6 +9,7 @@ import re
 
 _SMALLEST = 8  # below this, a number is more likely part of a kernel's structure, and worth folding
 _MOST = 96  # which fits the uniforms that OpenGL guarantees, even at a vec4 each
+_HIDDEN_ZERO = "min(sizes[0], 0)"  # which the driver's compiler cannot fold
 _MARK = re.compile(r"@(size|divisor|own|own_divisor)\((\d+)\)")
 
 
@@ -21,7 +22,10 @@ def divisor(number: int) -> str:
 
 
 def own(number: int) -> str:
-    """A size that is taken out however small it is, and whatever other size it happens to equal."""
+    """A size that is taken out however small it is, and whatever other size it happens to equal.
+
+    The driver's compiler never learns it, even when the array is full.
+    """
     return f"@own({number})"
 
 
@@ -44,6 +48,8 @@ def hoist(text: str) -> tuple[str, list[int]]:
             if len(sizes) < _MOST:
                 parts = [f"sizes[{len(sizes) + place}]" for place in range(len(numbers))]
                 sizes.extend(numbers)
+            elif kind == "own":
+                parts = [f"({number} + {_HIDDEN_ZERO})"]
             spelled[key] = f"ivec3({', '.join(parts)})" if "divisor" in kind else parts[0]
         return spelled[key]
 
