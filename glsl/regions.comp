@@ -1,4 +1,5 @@
 // Pools regions of images onto a grid of bins, from evenly spaced bilinear samples: RoiAlign.
+// A team of threads takes a bin, since one may cover a whole large image.
 //
 // Generated:
 //     vec4 load(int image, int slice, int y, int x)
@@ -28,23 +29,43 @@ vec4 sample_at(int image, int slice, vec2 place) {
         merge(far.y * near.x * load(image, slice, high.y, low.x), far.y * far.x * load(image, slice, high.y, high.x)));
 }
 
+#if TEAM > 1
+#define State vec4
+shared State states[THREADS];
+void offer(int thread, State own) { states[thread] = own; }
+State offered(int thread) { return states[thread]; }
+% include "lib/team.glsl"
+#endif
+
 void main() {
-    int region = group_number() * THREADS + int(gl_LocalInvocationIndex);
+    int thread = int(gl_LocalInvocationIndex), member = remainder(thread, TEAM);
+    int region = group_number() * (THREADS / TEAM) + quotient(thread, TEAM);
     int x = take_digit(region, WIDTH), y = take_digit(region, HEIGHT), slice = take_digit(region, SLICES);
-    if (region >= REGIONS) return;
+    bool exists = region < REGIONS;
+    region = min(region, REGIONS - 1);
     int image = clamp(load_image(region).x, 0, IMAGES - 1);
     vec4 frame = load_region(region);
     vec2 bin = divide(frame, vec4(1, 1, WIDTH, HEIGHT)).zw, corner = frame.xy + vec2(x, y) * bin;
     vec2 samples = SAMPLES > 0 ? vec2(SAMPLES) : max(ceil(bin), 0.0), spacing = bin / samples;
 
-    // Samples far outside the image are zero. Skipping them bounds the loop, whatever the region.
-    vec2 first = SAMPLES > 0 ? vec2(0) : clamp(floor((-3.0 - corner) / spacing), vec2(0), samples - 1.0);
-    ivec2 taken = clamp(ivec2(samples - first), ivec2(0), max(ivec2(SAMPLES), 2 * SOURCE + 12));
-    vec4 pooled = vec4(0);
-    for (int v = 0; v < taken.y; v++)
-        for (int u = 0; u < taken.x; u++) {
-            vec4 value = sample_at(image, slice, corner + (first + vec2(u, v) + 0.5) * spacing);
-            pooled = u + v == 0 ? value : merge(pooled, value);
-        }
-    store(region, slice, y, x, MAXIMUM != 0 ? pooled : pooled / max(samples.x * samples.y, 1.0));
+#if SAMPLES > 0
+    vec2 first = vec2(0);
+    ivec2 taken = ivec2(SAMPLES);
+#else
+    // Samples far outside the image are zero. Skipping all but a few bounds the loop, whatever the region.
+    vec2 first = clamp(floor((-3.0 - corner) / spacing), vec2(0), samples - 1.0);
+    vec2 end = min(max(ceil((vec2(SOURCE) + 3.0 - corner) / spacing), first + 1.0), samples);
+    ivec2 taken = clamp(ivec2(end - first), ivec2(0), 2 * SOURCE + 16);
+#endif
+    int count = exists ? taken.x * taken.y : 0;
+    vec4 pooled = vec4(MAXIMUM != 0 && count > 0 ? uintBitsToFloat(0xff800000u) : 0.0);
+    for (int number = member; number < count; number += TEAM) {
+        vec2 place = first + vec2(remainder(number, taken.x), quotient(number, taken.x)) + 0.5;
+        pooled = merge(pooled, sample_at(image, slice, corner + place * spacing));
+    }
+#if TEAM > 1
+    pooled = merge_team(pooled);
+#endif
+    if (exists && member == 0)
+        store(region, slice, y, x, MAXIMUM != 0 ? pooled : pooled / max(samples.x * samples.y, 1.0));
 }

@@ -23,10 +23,10 @@ bool overlaps(vec4 a, vec4 b) {
 void main() {
     int row = group_number(), thread = int(gl_LocalInvocationIndex);
     if (row >= GROUPS) return;
-    int count = load_count(row).x, kept = 0, next = 0;
+    int count = load_count(row).x, kept = 0, next = 0, comparisons = 0;
     for (int word = thread; word < WORDS; word += THREADS) alive[word] = ~0u;
 
-    while (next < count && kept < KEPT) {
+    while (next < count && kept < KEPT && comparisons < MOST_COMPARISONS) {
         SYNCHRONIZE();
         uint ahead = alive[next >> 5] >> (next & 31);
         SYNCHRONIZE();
@@ -37,6 +37,7 @@ void main() {
             if (thread == 0) store(row, kept, ivec4(best));
             kept++;
             next = best + 1;
+            comparisons += count - next;
             vec4 box = load_box(row, best);
             for (int rank = next + thread; rank < count; rank += THREADS) {
                 uint bit = 1u << (rank & 31);
@@ -45,6 +46,6 @@ void main() {
             }
         }
     }
-    // Mesa 22 ends long loops early, and that must not pass for a result. Thread 0 has looped the most.
+    // A loop that ended early, at our limit or at Mesa 22's, must not pass for a result. Thread 0 has looped the most.
     if (thread == 0) store(row, KEPT, ivec4(next >= count || kept == KEPT ? kept : -1));
 }

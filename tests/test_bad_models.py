@@ -15,6 +15,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import texelnet as tn
+from mutation import mutate, runs
 from support import Graph, assert_agrees, error, oracle, plan_of, tiny_style
 from texelnet.compiler.graph import placeholder
 from texelnet.compiler.target import Target
@@ -165,6 +166,7 @@ def test_functions_that_stand_for_too_much(model, message):
         (lambda g: g.OneHot(g.input([1]), 2**31 - 5, [0.0, 1]), "folded constants"),
         (lambda g: g.HannWindow(2 * 10**9), "folded constants"),
         (lambda g: g.Conv(g.noise(1, 8000, 1, 1), g.Expand(g.normal(8000, 1, 1), [200_000, 8000, 1, 1])), "folded"),
+        (lambda g: g.RoiAlign(g.noise(1, 1, 4, 4), g.noise(1, 4), [0], sampling_ratio=2**31), "samples in a bin"),
         (lambda g: g.Pad(g.noise(2), [0, 2**40]), "largest texture"),
         (lambda g: functools.reduce(lambda x, _: g.Concat(x, x, axis=0), range(40), g.noise(4)), "largest texture"),
         (lambda g: g.Neg(g.Expand(g.noise(1), [30_000] * 2)), "within the GPU's"),
@@ -243,6 +245,28 @@ def test_a_long_dispatch_is_cut_into_flushed_pieces(ctx, monkeypatch, way):
     assert error(worker.peek_output().numpy(), *oracle(model, g.feeds).values()) < 1e-4
 
 
+def suppressed(g, most):
+    return g.NonMaxSuppression(g.noise(1, 6, 4), g.noise(1, 1, 6), most)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda g: g.SplitToSequence(g.noise(3)), "to be a tensor, got a sequence"),
+        (lambda g: g.SplitToSequence(g.NonZero(g.noise(3))), "to be a tensor, got a sequence"),
+        (lambda g: suppressed(g, g.noise(1, 6)), "NonMaxSuppression.*decides a size"),
+        (lambda g: g.RoiAlign(g.noise(1, 1, 4, 4), g.noise(2, 4), [0, 0], output_height=-2), "no negative size"),
+        (lambda g: g.RoiAlign(g.noise(1, 1, 4, 4), g.noise(2, 4), [[0, 0]]), "a batch index for each region"),
+        (lambda g: g.GatherND(g.noise(2, 2), [[0, 1]], batch_dims=-9), "batch_dims of -9"),
+        (lambda g: g.Expand(g.noise(1), [1] * 60), "Expand.*dimensions"),
+    ],
+)
+def test_a_node_that_makes_no_sense_is_named(ctx, build, message):
+    g = Graph()
+    with pytest.raises(tn.ModelError, match=message):
+        tn.Worker(tn.load(unchecked(g, build(g)))).run(g.feeds)
+
+
 def seeds_of_mutants():
     g, style = tiny_style((6, 4), free=False)
     yield style, g.feeds
@@ -259,54 +283,10 @@ def seeds_of_mutants():
     yield g.model(g.NonZero(g.Concat(b, a, axis=1)), g.ScatterElements(b, [[1]], a, axis=1)), g.feeds
 
 
-def mutate(model, draw):
-    graph, odd = model.graph, [-(2**40), -7, -2, -1, 0, 1, 2, 3, 5, 17, 300, 2**31, 2**62]
-    node, tensor = draw.choice(graph.node), draw.choice(graph.initializer)
-    names = ["", *(name for one in graph.node for name in (*one.input, *one.output))]
-    match draw.randrange(9):
-        case 0:
-            node.input[draw.randrange(len(node.input))] = draw.choice(names)
-        case 1:
-            node.op_type = draw.choice([schema.name for schema in onnx.defs.get_all_schemas()])
-        case 2:
-            node.input.pop() if draw.random() < 0.5 else node.input.append(draw.choice(names))
-        case 3 | 4:
-            name = draw.choice([*onnx.defs.get_schema(node.op_type).attributes, "axis"])
-            values = [
-                draw.choice(odd),
-                draw.choices(odd, k=draw.randint(1, 4)),
-                draw.choices(odd[3:8], k=2),
-                0.5,
-                "same",
-            ]
-            kept = [one for one in node.attribute if one.name != name]
-            node.ClearField("attribute")
-            node.attribute.extend([*kept, helper.make_attribute(name, draw.choice(values))])
-        case 5 | 6:
-            array = numpy_helper.to_array(tensor).copy()
-            array.flat[draw.randrange(array.size)] = draw.choice(odd + [np.nan, np.inf] * (array.dtype.kind == "f"))
-            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-        case 7:
-            array = numpy_helper.to_array(tensor)
-            with np.errstate(all="ignore"):
-                others = [array.ravel(), array.T, array[None], array.ravel()[:0], array.astype(draw.choice("?bfqe"))]
-            tensor.CopyFrom(numpy_helper.from_array(draw.choice(others), tensor.name))
-        case 8:
-            data = bytearray(model.SerializeToString())
-            for _ in range(draw.randint(1, 3)):
-                data[draw.randrange(min(len(data), 900))] = draw.randrange(256)
-            return bytes(data)
-    return model.SerializeToString()
-
-
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 30))])
 def test_each_mutant_runs_or_raises_our_error(ctx, seed):
     (original, feeds), outcomes = list(seeds_of_mutants())[seed % 3], set()
     for number in range(60):
         mutant = onnx.ModelProto.FromString(original.SerializeToString())
-        try:
-            with tn.Worker(tn.load(mutate(mutant, random.Random(f"{seed} {number}")))) as worker:
-                outcomes.add(bool(worker.run(feeds)))
-        except tn.Error:
-            outcomes.add(False)
+        outcomes.add(runs(mutate(mutant, random.Random(f"{seed} {number}")), feeds))
     assert outcomes == {False, True}

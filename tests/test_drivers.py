@@ -149,6 +149,7 @@ def other_kernels(g):
         g.ScatterND(x, blank(g, 50, 2, dtype=np.int64), blank(g, 50)),
         g.NonMaxSuppression(blank(g, 1, 250_000, 4), blank(g, 1, 1, 250_000), [9], [0.4]),
         *(g.RoiAlign(image, regions, np.zeros(30, int), mode=mode) for mode in ("avg", "max")),
+        g.RoiAlign(image, regions, np.zeros(30, int), sampling_ratio=5000),
         g.Pow(g.RandomNormalLike(x), x),
         g.Mod(g.Cast(x, to=12), blank(g, 3000, dtype=np.uint32)),
     ]

@@ -1,5 +1,6 @@
 """ONNX's own cases for single nodes, through texelnet.backend."""
 
+import random
 import re
 import warnings
 
@@ -9,6 +10,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import texelnet as tn
+from mutation import mutate, runs
 from texelnet import backend
 
 T = onnx.TensorProto
@@ -42,13 +44,26 @@ def marked(case, table=REFUSED, raises=tn.ModelError):
     return pytest.param(case, id=case.name, marks=[pytest.mark.xfail(reason=one, raises=raises) for one in reasons])
 
 
+def arrays(values):
+    return [onnx.numpy_helper.to_array(value) if isinstance(value, T) else value for value in values]
+
+
+def with_constants(case, chosen):
+    """The case's model with the chosen inputs as constants, and its feeds for the others."""
+    model, feeds = onnx.ModelProto.FromString(case.model.SerializeToString()), {}
+    for value, array in list(zip(model.graph.input, arrays(case.data_sets[0][0]), strict=True)):
+        if chosen(value):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), value.name))
+            model.graph.input.remove(value)
+        else:
+            feeds[value.name] = array
+    return model, feeds
+
+
 def run(case):
     prepared = backend.prepare(case.model)
     for inputs, outputs in case.data_sets:
-        inputs, outputs = (
-            [onnx.numpy_helper.to_array(x) if isinstance(x, T) else x for x in xs] for xs in (inputs, outputs)
-        )
-        for got, want in zip(prepared.run(inputs), outputs, strict=True):
+        for got, want in zip(prepared.run(arrays(inputs)), arrays(outputs), strict=True):
             assert (got.shape, got.dtype) == (want.shape, want.dtype)
             if not re.match(RANDOM, case.name):
                 np.testing.assert_allclose(got, want, rtol=case.rtol, atol=1e-5)
@@ -74,6 +89,29 @@ def test_other_cases_pass_or_are_refused(ctx, case):
     except tn.Error as refusal:
         assert isinstance(refusal, tn.ModelError) or "which a GPU holds" in str(refusal)
         pytest.skip(str(refusal)[:100])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("case", [marked(one) for one in CASES if is_common(one) and not re.match(RANDOM, one.name)])
+def test_common_cases_fold_to_the_same_results(ctx, case):
+    with tn.Worker(tn.load(with_constants(case, lambda _: True)[0])) as worker:
+        results = worker.run({})
+    for output, want in zip(case.model.graph.output, arrays(case.data_sets[0][1]), strict=True):
+        got = results[output.name]
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        # Unlike the GPU, folding rounds to float16 after each node of a function: allow two units in the last place.
+        np.testing.assert_allclose(got, want, rtol=2**-9 if want.dtype == np.float16 else case.rtol, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
+def test_a_mutant_of_each_operator_runs_or_raises_our_error(ctx, seed):
+    draw, outcomes = random.Random(seed), set()
+    cases = [case for case in draw.sample(CASES, len(CASES)) if is_common(case)]
+    for case in {case.model.graph.node[0].op_type: case for case in cases}.values():
+        model, feeds = with_constants(case, lambda _: draw.random() < 0.6)
+        if model.graph.initializer and model.graph.node[0].input:
+            outcomes.add(runs(mutate(model, draw), feeds))
+    assert outcomes == {False, True}
 
 
 def test_the_rest_of_the_interface(ctx):

@@ -164,6 +164,15 @@ def test_regions_that_leave_the_image(ctx, attributes):
     )
 
 
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("attributes", [{}, {"sampling_ratio": 300}])
+def test_bins_of_more_samples_than_mesas_cap_on_loops(ctx, mode, attributes):
+    g = Graph()
+    image = g.input(g.random.random((1, 5, 400, 410), np.float32))
+    rois = np.float32([[0, 0, 409, 399], [-300, 20, 900, 700], [4, 4, 6, 5], [-900, -900, -500, -500]])
+    g.check(g.RoiAlign(image, g.input(rois), [0] * 4, mode=mode, output_width=2, **attributes))
+
+
 def test_max_roi_pool(ctx):
     g = Graph()
     rois = np.array([[1, 2, 2, 18, 14], [0, -4, 3, 30, 9], [0, 5, 5, 5, 5]], np.float32)

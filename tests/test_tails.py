@@ -92,6 +92,24 @@ def test_a_suppression_that_the_driver_cuts_short_is_never_a_result(ctx):
         np.testing.assert_array_equal(kept[:, 2], np.arange(count))
 
 
+def test_a_suppression_that_would_outlast_a_watchdog_raises(ctx, monkeypatch):
+    monkeypatch.setattr("texelnet.kernels.detection._MOST_COMPARISONS", 1000)
+    g = Graph()
+    boxes = g.input(np.arange(100, dtype=np.float32)[None, :, None] * 2 + np.float32([0, 0, 1, 1]))
+    scores = g.input(np.linspace(0, 1, 100, dtype=np.float32)[None, None])
+    worker = g.check(g.NonMaxSuppression(boxes, scores, [100], [0.5], [0.6]))
+    with pytest.raises(tn.DeviceError, match="keep fewer boxes"):
+        worker.run(g.feeds | {scores: g.feeds[scores] + 1})
+
+
+@pytest.mark.parametrize("width", [65, 30_000])
+def test_unique_rows_that_differ_late(ctx, width):
+    g = Graph()
+    rows = np.zeros((40, width), np.float32)
+    rows[:, [width // 2, -1]] = g.random.integers(-2, 2, (40, 2))
+    g.check(*g.Unique(g.input(rows), axis=0, outputs=4))
+
+
 @pytest.mark.parametrize("threshold", [9.0, 3.0, -9.0])
 def test_a_few_or_all_of_many(ctx, threshold):
     g = Graph()

@@ -233,7 +233,10 @@ class Engine:
         with self.gpu:
             engine = self._helpers.obtain(key, lambda: Engine(self.gpu, Model(network), self.target, self._seed))
             feeds = {name: engine.upload(name, array) for name, array in arrays.items()}
-            return [result.numpy() for result in engine.run(engine.obtain(feeds), engine.bind(feeds)).values()]
+            loaded = engine.obtain(feeds)
+            if loaded.compiled.lowered.tail:  # which would come back here for ever
+                raise ValueError("expected each input that decides a size to be a few numbers")
+            return [result.numpy() for result in engine.run(loaded, engine.bind(feeds)).values()]
 
 
 def compute(gpu: Device, wanted: Sequence[Symbol]) -> dict[Symbol, Held | Later]:

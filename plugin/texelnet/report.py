@@ -10,7 +10,7 @@ from .plan import Plan
 
 @dataclass(frozen=True)
 class Timing:
-    """One dispatch. `flops` is the arithmetic that it does, and `nbytes` the least that it moves."""
+    """One dispatch. `flops` is the most arithmetic that it does, and `nbytes` the least that it moves."""
 
     name: str
     seconds: float

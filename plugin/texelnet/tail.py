@@ -73,6 +73,7 @@ class Tail:
         ):
             for node in self.lowered.tail:
                 walk.step(node)
+        walk.check_tensors(self.outputs)
         return {
             name: np.array(value.array) for name in self.outputs if isinstance(value := walk.values[name], Constant)
         }
@@ -84,7 +85,7 @@ class Tail:
             return self._constant(item)
         count = self._constant(item.count)
         if count.array < 0:
-            raise DeviceError("the driver ended a long loop early, as Mesa 22 does; keep fewer boxes, or update it")
+            raise DeviceError("NonMaxSuppression ended a long loop early; keep fewer boxes, or set a score threshold")
         if isinstance(item.padded, Constant):
             return counted(item.padded, item.axis, count)
         return Constant(self.held[item.padded].prefix(item.axis, count.array.item()))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..limits import LimitError
 from .graph import Operation, Value
 
 MOST_BOXES = 250_000  # one bit of shared memory each
+_MOST_SAMPLES = 1 << 25  # of a bin, which one work group takes
 
 
 class Suppression(Operation):
@@ -31,3 +33,7 @@ class RegionPool(Operation):
     ) -> None:
         super().__init__([x, regions, images], (regions.shape[0], x.shape[1], *size), [x.dtype])
         self.samples, self.maximum = samples, maximum
+        self.most_samples = samples**2 or (x.shape[2] + 8) * (x.shape[3] + 8)
+        """Of one bin. With no `samples`, it takes about one for each pixel that it covers, or nearly covers."""
+        if self.most_samples > _MOST_SAMPLES:
+            raise LimitError(f"expected at most {_MOST_SAMPLES:,} samples in a bin, got up to {self.most_samples:,}")

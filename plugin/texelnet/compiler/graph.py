@@ -29,6 +29,8 @@ class Value:
 
     def __init__(self, shape: Iterable[int], dtype: DTypeLike, operands: Iterable[Value] = ()) -> None:
         self.shape: Shape = tuple(map(int, shape))
+        if self.shape and min(self.shape) < 0:
+            raise ValueError(f"expected no negative size, got the shape {self.shape}")
         self.dtype: DType = np.dtype(dtype)
         self.operands = tuple(operands)
         self.size = math.prod(self.shape)

@@ -8,7 +8,11 @@ import numpy as np
 
 from ..limits import claim_bytes
 from .graph import Constant, Operation, Value, apply, cast, full, where
-from .movement import expand, narrow, pad, per_axis, reshape, take
+from .movement import expand, narrow, pad, pad_axis, per_axis, reshape, take
+from .reduction import fold
+from .tiling import ceil_div
+
+_WIDEST = 64  # keys of an item, which one thread may go through at each comparison
 
 
 class Sort(Operation):
@@ -61,6 +65,19 @@ def argsort(keys: Value, count: int | None = None) -> Value:
 def order_of(keys: Value, count: int | None = None) -> Value:
     """`argsort` along the last axis, with one key an item."""
     return argsort(reshape(keys, (*keys.shape, 1)), count)
+
+
+def grouped(keys: Value) -> tuple[Value, Value]:
+    """The order of rows of keys, and in that order the number of each one's group of equal rows."""
+    length, width = keys.shape
+    if width > _WIDEST:  # the ranks of a row's pieces sort as the row does
+        pieces = ceil_div(width, _WIDEST)
+        order, groups = grouped(reshape(pad_axis(keys, 1, pieces * _WIDEST), (length * pieces, _WIDEST)))
+        return grouped(reshape(take(groups, 0, order_of(order)), (length, pieces)))
+    order = argsort(keys)
+    ranked = take(keys, 0, order)
+    changed = reshape(fold("maximum", ~apply("equal", ranked, shifted(ranked, 0, 1, 0)), [1]), [length])
+    return order, running("add", cast(changed | (counting(length) < 1), np.int32), 0) - 1
 
 
 def count_up_to(keys: Value, count: int) -> Value:

@@ -93,9 +93,8 @@ def moments(x: Value, axes: Iterable[int]) -> list[Value]:
         if isinstance(x, Constant):
             claim_bytes(16 * x.size)
             count = math.prod(x.shape[axis] for axis in axes)
-            with np.errstate(all="ignore"):
-                center = x.array.sum(axes, np.float64, keepdims=True) / count
-                spread = np.square(x.array - center).sum(axes, keepdims=True) / count
+            center = x.array.sum(axes, np.float64, keepdims=True) / count
+            spread = np.square(x.array - center).sum(axes, keepdims=True) / count
             return [Constant(center, x.dtype), Constant(spread, x.dtype)]
         return [*Moments(x, axes).results]
 

@@ -29,7 +29,10 @@ def expand(node: Node, types: Sequence[Spec | None]) -> Network:
     version = max((one for one in versions if one <= node.opset), default=min(versions))
     if schema.has_context_dependent_function:  # type: ignore[attr-defined]
         protos = [(writer.type_proto(spec) if spec else onnx.TypeProto()).SerializeToString() for spec in types]
-        data = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), protos)  # type: ignore[attr-defined]
+        try:
+            data = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), protos)  # type: ignore[attr-defined]
+        except onnx.shape_inference.InferenceError as error:
+            raise ValueError(error) from None
     else:
         data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     body = onnx.FunctionProto.FromString(data)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from ..compiler.graph import Constant, Input, Uniform, Value, ancestry, placeholder
 from ..compiler.tiling import Array
@@ -22,7 +24,7 @@ MOST_DECIDING = 64  # elements of an input that is compiled in because it decide
 # What a malformed node raises on its way through an operator, NumPy and the graph's constructors.
 _REFUSALS = (
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError, MemoryError),
-    *(ModelError, InputError),
+    *(RuntimeError, ModelError, InputError),
 )
 
 Arguments = list[Any]
@@ -85,6 +87,7 @@ def _lower(network: Network, inputs: Mapping[str, Item], hook: Hook | None) -> L
             if names := _deciding(unknown.value, inputs):
                 raise NeedsValues(names) from None
             tail.append(node)
+    walk.check_tensors(network.outputs)
     wanted = itertools.chain(network.outputs, *(node.reads for node in tail))
     return Lowered({name: walk.values[name] for name in wanted if name in walk.values}, tail)
 
@@ -131,7 +134,8 @@ class Walk:
         if not (operator := find(node)):
             return self._expand(node, arguments)
         context = {"context": self} if "context" in operator.parameters else {}
-        results = operator.function(*arguments, **node.attributes, **context)
+        with np.errstate(all="ignore"):  # constants fold to NaN and infinity as quietly as a GPU computes them
+            results = operator.function(*arguments, **node.attributes, **context)
         return results if isinstance(results, tuple) else [results]
 
     def run(self, network: Network, inputs: Sequence[Any]) -> list[Any]:
@@ -142,6 +146,11 @@ class Walk:
                 if isinstance(result := inner.values[name], Counted):
                     raise NotConstant(result.count)
         return [inner.values[name] for name in network.results]
+
+    def check_tensors(self, outputs: Iterable[str]) -> None:
+        for name in outputs:
+            if isinstance(self.values.get(name), list):
+                raise ModelError(f"expected {name!r} to be a tensor, got a sequence")
 
     def random_stream(self) -> int:
         return next(self._streams)

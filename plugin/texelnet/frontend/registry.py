@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Annotated, Any, Literal, Protocol, TypeVar, get_args, get_origin
 
 import numpy as np
 
-from ..compiler.graph import Constant, Value
+from ..compiler.graph import Constant, Value, cast
 from ..compiler.movement import narrow
 from ..compiler.tiling import Array
 from .network import Network, Node
@@ -89,6 +89,20 @@ def operator(*kinds: str, since: int = 1, usual_outputs: int | None = None) -> C
         return function
 
     return register
+
+
+def summing(function: Function) -> Function:
+    """For an operator with sums inside, which would overflow if a float16 constant were folded as such."""
+
+    @wraps(function)
+    def in_32_bits(x: Value, *others: Any, **attributes: Any) -> Any:
+        if not isinstance(x, Constant) or x.dtype != np.float16:
+            return function(x, *others, **attributes)
+        dtype = np.result_type(*(one.dtype for one in (x, *others) if one and one.dtype.kind == "f"))
+        results = function(cast(x, np.float32), *others, **attributes)
+        return (cast(results[0], dtype), *results[1:]) if isinstance(results, tuple) else cast(results, dtype)
+
+    return in_32_bits  # type: ignore[return-value]
 
 
 class NotConstant(Exception):

@@ -9,6 +9,8 @@ from .emitter import lane_of
 from .shader import Dispatch, Progress, Shader, describe, parameters, power_of_two
 
 _THREADS = 128
+_SAMPLES_A_THREAD = 32768  # within Mesa's cap on loop iterations
+_MOST_COMPARISONS = 2 * 10**9  # of one row's boxes; one work group makes them all, well within a watchdog's patience
 
 
 def lower_suppression(step: Step, progress: Progress) -> list[Dispatch]:
@@ -20,8 +22,10 @@ def lower_suppression(step: Step, progress: Progress) -> list[Dispatch]:
     shader.load("vec4 load_threshold()", threshold, (), one)
     place = parameters(row=rows, place=step.shape[1], lane=1)
     shader.store("void store(int row, int place, ivec4 rank)", {result: "rank"}, step.stores, 2, place, one)
-    sizes = {"THREADS": min(max(power_of_two(length / 4), 32), 1024), "LENGTH": length, "KEPT": step.shape[1] - 1}
-    return [shader.finish("suppress.comp", f"suppress {rows}×{length} boxes", rows, 0, **sizes)]
+    threads, kept = min(max(power_of_two(length / 4), 32), 1024), step.shape[1] - 1
+    sizes = {"THREADS": threads, "LENGTH": length, "KEPT": kept, "MOST_COMPARISONS": _MOST_COMPARISONS}
+    flops = 16 * rows * min(kept * length - kept**2 // 2, _MOST_COMPARISONS)
+    return [shader.finish("suppress.comp", f"suppress {rows}×{length} boxes", rows, flops, **sizes)]
 
 
 def lower_regions(step: Step, progress: Progress) -> list[Dispatch]:
@@ -37,12 +41,17 @@ def lower_regions(step: Step, progress: Progress) -> list[Dispatch]:
     shader.load("ivec4 load_image(int region)", images, (region,), lane_of(1))
     signature = "void store(int region, int slice, int y, int x, vec4 pooled)"
     shader.store(signature, {pool.results[0]: "pooled"}, step.stores, 1, (region, slice_ * 4 + lane, *cell), lane)
+    team = power_of_two(pool.most_samples / _SAMPLES_A_THREAD)
+    threads = max(team, _THREADS)
+    samples = height * width * pool.samples**2 or pool.most_samples  # of a region, at most
     return [
         shader.finish(
             "regions.comp",
             f"regions {describe(step.shape)}",
-            ceil_div(count * slices * height * width, _THREADS),
-            THREADS=_THREADS,
+            ceil_div(count * slices * height * width, threads // team),
+            8 * count * channels * samples,
+            THREADS=threads,
+            TEAM=team,
             MAXIMUM=pool.maximum,
             SAMPLES=pool.samples,
             REGIONS=count,

@@ -66,6 +66,8 @@ def gather_elements(x: Value, indices: Indices, *, axis: int = 0) -> Value:
 @operator("GatherND")
 def gather_nd(x: Value, indices: Indices, *, batch_dims: int = 0) -> Value:
     end = batch_dims + indices.shape[-1]
+    if not 0 <= batch_dims < indices.rank or end > x.rank:
+        raise ValueError(f"the indices do not fit the data with batch_dims of {batch_dims}")
     batch, rest = x.shape[:batch_dims], x.shape[end:]
     flat = _tuples(indices, x.shape[batch_dims:end])
     flat = reshape(flat, (*flat.shape[:batch_dims], math.prod(flat.shape[batch_dims:]), *(1,) * len(rest)))

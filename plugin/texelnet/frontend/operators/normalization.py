@@ -14,13 +14,14 @@ from ...compiler.movement import pad, per_axis, reshape
 from ...compiler.ordering import counting
 from ...compiler.reduction import fold, mean, moments, total
 from ..network import dtype_of
-from ..registry import axes_in, axis_of, operator
+from ..registry import axes_in, axis_of, operator, summing
 from .reductions import extreme_position
 
 # Statistics are always taken in 32 bits, which is what `stash_type` asks for.
 
 
 @operator()
+@summing
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     center, variance = moments(x, range(2, x.rank))
     gain = per_axis(scale, 1, x.rank) / apply("sqrt", variance + epsilon)
@@ -48,6 +49,7 @@ def batch_normalization(
 
 
 @operator(usual_outputs=1)
+@summing
 def layer_normalization(
     x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Value, ...]:
@@ -58,11 +60,13 @@ def layer_normalization(
 
 
 @operator("RMSNormalization")
+@summing
 def rms_normalization(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
     return x * (1 / apply("sqrt", mean(x * x, range(axis_of(axis, x.rank), x.rank)) + epsilon)) * scale
 
 
 @operator()
+@summing
 def group_normalization(
     x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
@@ -83,18 +87,21 @@ def group_normalization(
 
 
 @operator("MeanVarianceNormalization")
+@summing
 def _retired_mean_variance(x: Value, *, across_channels: int = 0, normalize_variance: int = 1) -> Value:
     center, variance = moments(x, range(x.rank) if across_channels else [0, *range(2, x.rank)])
     return (x - center) / apply("sqrt", variance) if normalize_variance else x - center
 
 
 @operator(since=9)
+@summing
 def mean_variance_normalization(x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Value:
     center, variance = moments(x, axes_in(axes, x.rank))
     return (x - center) / (apply("sqrt", variance) + epsilon)
 
 
 @operator()
+@summing
 def lp_normalization(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
     axes = [axis_of(axis, x.rank)]
     norm = total(abs(x), axes) if p == 1 else apply("sqrt", total(x * x, axes))
@@ -102,6 +109,7 @@ def lp_normalization(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value
 
 
 @operator("LRN")
+@summing
 def lrn(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
     squares = reshape(x * x, (x.shape[0], 1, *x.shape[1:]))
     padded = pad(squares, [(0, 0), (0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.rank - 2)])
@@ -128,10 +136,12 @@ def _hardmax(x: Value, axis: int) -> Value:
 
 def _along_axis(kind: str, function: Callable[[Value, int], Value]) -> None:
     @operator(kind, since=13)
+    @summing
     def along(x: Value, *, axis: int = -1) -> Value:
         return function(x, axis_of(axis, x.rank))
 
     @operator(kind)
+    @summing
     def over_all_from(x: Value, *, axis: int = 1) -> Value:
         axis = axis_of(axis, x.rank)
         return reshape(function(reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis), x.shape)

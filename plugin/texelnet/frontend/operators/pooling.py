@@ -14,7 +14,7 @@ from ...compiler.movement import pad, per_axis, reshape
 from ...compiler.ordering import counting, scatter
 from ...compiler.reduction import fold, fold_windows, mean, neutral, position_of, total
 from ...compiler.tiling import ceil_div, lane_type
-from ..registry import Context, Indices, Numbers, integers, operator
+from ..registry import Context, Indices, Numbers, integers, operator, summing
 from .convolution import AutoPad, Sizes, padding_of, windows_of
 
 
@@ -81,6 +81,7 @@ def max_pool(
 
 
 @operator()
+@summing
 def average_pool(
     x: Value,
     *,
@@ -108,6 +109,7 @@ def _p_norm(x: Value, axes: range, p: int) -> Value:
 
 
 @operator()
+@summing
 def lp_pool(
     x: Value,
     *,
@@ -134,6 +136,7 @@ def global_max_pool(x: Value) -> Value:
 
 
 @operator()
+@summing
 def global_lp_pool(x: Value, *, p: int = 2) -> Value:
     return _p_norm(x, range(2, x.rank), p)
 

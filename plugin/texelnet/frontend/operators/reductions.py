@@ -12,7 +12,7 @@ from ...compiler.graph import Value, apply, cast, where
 from ...compiler.movement import flip, reshape
 from ...compiler.ordering import counting, running, shifted
 from ...compiler.reduction import fold, mean, position_of, total
-from ..registry import Numbers, axes_in, axis_of, integer, integers, operator
+from ..registry import Numbers, axes_in, axis_of, integer, integers, operator, summing
 
 Reducer = Callable[[Value, list[int]], Value]
 
@@ -23,6 +23,7 @@ def _dropping(result: Value, axes: list[int]) -> Value:
 
 def _reduction(kind: str, reduce: Reducer) -> None:
     @operator(kind)
+    @summing
     def function(x: Value, axes: Numbers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
         chosen = axes_in((axes and integers(axes)) or ([] if noop_with_empty_axes else None), x.rank)
         return reduce(x, chosen) if keepdims else _dropping(reduce(x, chosen), chosen)

@@ -128,9 +128,9 @@ def _roi_align(since: int, default_mode: Literal["half_pixel", "output_half_pixe
         sampling_ratio: int = 0,
         spatial_scale: float = 1.0,
     ) -> Value:
-        if x.rank != 4 or rois.shape != (batch_indices.size, 4):
+        if x.rank != 4 or rois.shape != (*batch_indices.shape, 4) or rois.rank != 2:
             raise ValueError("expected images, and four numbers and a batch index for each region")
-        if not rois.size or not x.size:
+        if not rois.size * x.size * output_height * output_width:
             return full((rois.shape[0], x.shape[1], output_height, output_width), 0, x.dtype)
         centered = coordinate_transformation_mode == "half_pixel"
         corners = cast(rois, np.float32) * spatial_scale - 0.5 * centered

@@ -9,7 +9,7 @@ import numpy as np
 from ...compiler.detection import MOST_BOXES, Suppression
 from ...compiler.graph import Constant, Value, apply, cast, full, maximum, minimum, where
 from ...compiler.movement import concatenate, move_axis, narrow, pick, reshape, stack, take, take_along
-from ...compiler.ordering import argsort, count_up_to, counting, order_of, running, shifted, sort_keys, true_positions
+from ...compiler.ordering import count_up_to, counting, grouped, order_of, running, shifted, sort_keys, true_positions
 from ...compiler.reduction import fold, total
 from ..registry import Counted, Numbers, axis_of, counted, integer, operator
 
@@ -52,10 +52,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value
         return x, *[full([0], 0, np.int64)] * 3
     keys = reshape(sort_keys(move_axis(x, axis, 0)), (length, x.size // length))
     keys = keys if keys.size else full((length, 1), 0, np.int32)
-    order = argsort(keys)
-    ranked = take(keys, 0, order)
-    changed = reshape(fold("maximum", ~apply("equal", ranked, shifted(ranked, 0, 1, 0)), [1]), [length])
-    groups = running("add", cast(changed | (counting(length) < 1), np.int32), 0) - 1
+    order, groups = grouped(keys)
     count, ends = narrow(groups, 0, range(length - 1, length)) + 1, count_up_to(groups, length)
     starts = shifted(ends, 0, 1, 0)
     firsts, sizes, inverse = take(order, 0, starts), ends - starts, take(groups, 0, order_of(order))
@@ -99,7 +96,7 @@ def non_max_suppression(
         Suppression(reshape(ranked, (rows, length, 4)), counts, threshold, most).results[0], (rows, most + 1)
     )
 
-    # Close the gaps between the rows. A negative number of boxes says that the driver cut the kernel short.
+    # Close the gaps between the rows. A negative number of boxes says that the kernel was cut short.
     sizes = pick(kept, 1, most)
     ends = running("add", sizes, 0)
     row = count_up_to(ends, rows * most)
