@@ -267,6 +267,33 @@ def test_a_node_that_makes_no_sense_is_named(ctx, build, message):
         tn.Worker(tn.load(unchecked(g, build(g)))).run(g.feeds)
 
 
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda g: g.Flatten(g.noise(2, 3), axis=0.5), "'axis' is of the wrong type"),
+        (lambda g: g.Elu(g.noise(2), alpha="same"), "'alpha' is of the wrong type"),
+        (lambda g: g.Max(g.noise(2), ""), "a name for each input"),
+        (lambda g: g.Flatten(), "Flatten"),
+    ],
+)
+def test_a_malformed_node_is_neither_saved_nor_run_on_the_cpu(tmp_path, build, message):
+    g = Graph()
+    model = tn.load(unchecked(g, build(g)))
+    with pytest.raises(tn.ModelError, match=message):
+        model.save(tmp_path / "model.onnx")
+    with pytest.raises(tn.ModelError, match=message):
+        tn.Worker(model, device="cpu").run(g.feeds)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("size", [(0, 8), (8, 8)])
+def test_an_effect_refuses_a_model_that_gives_an_empty_picture(ctx, size):
+    g = Graph()
+    model = tn.load(g.model(g.Slice(g.noise(1, 3, *size), [0], [0], [2])))
+    with pytest.raises(tn.ModelError, match="gives a picture"):
+        tn.ImageEffect(model, ctx)(ctx.texture((8, 8), 4), ctx.texture((8, 8), 4))
+
+
 def seeds_of_mutants():
     g, style = tiny_style((6, 4), free=False)
     yield style, g.feeds

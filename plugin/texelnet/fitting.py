@@ -62,7 +62,7 @@ class Fitter:
     def picture_size(self, output: Shape, size: Size) -> Size | None:
         """Of an output for an input of this size, if it is a picture: a classifier's column of scores is not."""
         made = dict(zip(guess_layout(output) or self.layout, output, strict=False))
-        if len(output) != len(self.layout) or made["C"] > 4:
+        if len(output) != len(self.layout) or made["C"] > 4 or 0 in (*output, *size):
             return None
         is_line = min(made["W"], made["H"]) == 1 and min(size) >= _MULTIPLES[-1]
         return None if is_line else (made["W"], made["H"])

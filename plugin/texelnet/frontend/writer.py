@@ -57,7 +57,10 @@ def own_opset(network: Network) -> int:
 
 def save(network: Network, path: str | os.PathLike[str]) -> None:
     """Whole or not at all."""
-    model = onnx.shape_inference.infer_shapes(write(network, own_opset(network)))
+    try:
+        model = onnx.shape_inference.infer_shapes(write(network, own_opset(network)))
+    except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as error:
+        raise ModelError(f"cannot write a malformed model: {error}") from error
     partial = Path(f"{os.fspath(path)}.partial")
     try:
         partial.write_bytes(model.SerializeToString())
@@ -78,17 +81,18 @@ def graph_proto(network: Network, main: bool = False) -> onnx.GraphProto:
 
 def node_proto(node: Node) -> onnx.NodeProto:
     proto = helper.make_node(node.kind, node.inputs, node.outputs, node.name)
-    declared: Any = (
-        onnx.defs.get_schema(node.kind, node.opset).attributes if onnx.defs.has(node.kind, node.opset) else {}
-    )
+    schema = onnx.defs.get_schema(node.kind, node.opset) if onnx.defs.has(node.kind, node.opset) else None
+    if schema and schema.max_input > len(schema.inputs) and "" in node.inputs[len(schema.inputs) - 1 :]:
+        raise ModelError(f"{node}: expected a name for each input of its list")  # onnxruntime would crash
+    declared: Any = schema.attributes if schema else {}
     for name, value in node.attributes.items():
         kind: Any = int(declared[name].type) if name in declared else None
-        value = (
-            np.asarray(value, float).tolist()
-            if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS)
-            else value
-        )
-        proto.attribute.append(helper.make_attribute(name, _attribute(value), attr_type=kind))
+        try:
+            floats = kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS)
+            plain = np.asarray(value, float).tolist() if floats else _attribute(value)
+            proto.attribute.append(helper.make_attribute(name, plain, attr_type=kind))
+        except (TypeError, ValueError, AssertionError) as error:
+            raise ModelError(f"{node}: the attribute {name!r} is of the wrong type") from error
     return proto
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -73,7 +74,7 @@ _position("ArgMin", "minimum")
 
 def _scan(kind: str, function: str) -> None:
     @operator(kind)
-    def scan(x: Value, axis: Numbers, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    def scan(x: Value, axis: Numbers, *, exclusive: Literal[0, 1] = 0, reverse: int = 0) -> Value:
         along = axis_of(integer(axis), x.rank)
         x = flip(x, along) if reverse else x
         x = running(function, shifted(x, along, exclusive, int(function == "multiply")), along)
