@@ -46,7 +46,8 @@ void main() {
     int image = clamp(load_image(region).x, 0, IMAGES - 1);
     vec4 frame = load_region(region);
     vec2 bin = divide(frame, vec4(1, 1, WIDTH, HEIGHT)).zw, corner = frame.xy + vec2(x, y) * bin;
-    vec2 samples = SAMPLES > 0 ? vec2(SAMPLES) : max(ceil(bin), 0.0), spacing = bin / samples;
+    vec2 samples = SAMPLES > 0 ? vec2(SAMPLES) : max(ceil(bin), 0.0);
+    vec2 spacing = divide(bin.xyxy, samples.xyxy).xy;  // or a sample on the border might fall outside
 
 #if SAMPLES > 0
     vec2 first = vec2(0);
