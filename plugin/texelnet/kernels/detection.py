@@ -10,7 +10,7 @@ from .shader import Dispatch, Progress, Shader, describe, parameters, power_of_t
 
 _THREADS = 128
 _SAMPLES_A_THREAD = 32768  # within Mesa's cap on loop iterations
-_MOST_COMPARISONS = 2 * 10**9  # of one row's boxes; one work group makes them all, well within a watchdog's patience
+_MOST_COMPARISONS = 10**9  # of a row's boxes: one work group makes them all, and no flush can cut that up
 
 
 def lower_suppression(step: Step, progress: Progress) -> list[Dispatch]:
