@@ -33,6 +33,12 @@ def test_suppression(ctx, batch, classes, count, most):
     assert "suppress" in kernels(worker)
 
 
+def test_boxes_keep_32_bits_in_fp16(ctx):
+    g = Graph()
+    boxes, scores = boxes_and_scores(g, 1, 1, 700)
+    g.check(g.NonMaxSuppression(g.input(boxes + 4096), g.input(scores), [700], [0.4]), precision="fp16")
+
+
 @pytest.mark.parametrize("ordered", [0, 1])
 def test_filters_on_larger_tensors(ctx, ordered):
     g = Graph()

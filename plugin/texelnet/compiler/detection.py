@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..limits import LimitError
-from .graph import Operation, Value
+from .graph import Checkpoint, Operation, Value
 
 MOST_BOXES = 250_000  # one bit of shared memory each
 _MOST_SAMPLES = 1 << 25  # of a bin, which one work group takes
@@ -20,7 +20,8 @@ class Suppression(Operation):
     channel_axis = 2
 
     def __init__(self, boxes: Value, counts: Value, threshold: Value, most: int) -> None:
-        super().__init__([boxes, counts, threshold], (boxes.shape[0], most + 1, 1), [np.int32])
+        stored = Checkpoint(boxes)  # each box that is kept reads all later ones
+        super().__init__([stored, counts, threshold], (boxes.shape[0], most + 1, 1), [np.int32])
 
 
 class RegionPool(Operation):

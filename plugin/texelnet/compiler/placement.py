@@ -100,7 +100,8 @@ def _addresses(values: list[Value]) -> set[Value]:
     """Floats on their way to becoming indices."""
     found: set[Value] = set()
     for value in reversed(values):
-        if (isinstance(value, Map) and _is_wide_integer(value)) or (value in found and isinstance(value, Pointwise)):
+        decides = isinstance(value, Map | Result) and _is_wide_integer(value)
+        if decides or (value in found and isinstance(value, Pointwise)):
             found.update(operand for operand in value.operands if operand.dtype.kind == "f")
     return found
 
